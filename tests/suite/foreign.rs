@@ -27,6 +27,12 @@ fn foreign_stream(ctx: &Context) -> CudaResult<CUstream> {
     Stream::new(ctx)?.into_raw()
 }
 
+/// The sanitizer itself makes `cuStreamDestroy` wait for the stream.
+#[track_caller]
+fn assert_destruction_did_not_wait(stall: &Stall) {
+    assert!(under_sanitizer() || !stall.has_ended(), "the stall has ended");
+}
+
 fn buffers_outlive_a_borrowed_stream() -> Outcome {
     let rig = Rig::new()?;
     let (raw, mut x) = (foreign_stream(&rig.ctx)?, rig.filled(0, 16)?);
@@ -36,9 +42,10 @@ fn buffers_outlive_a_borrowed_stream() -> Outcome {
     borrowed.fill(&mut x, 4)?;
     borrowed.copy(&mut y, &x)?;
     drop(borrowed);
+    stall.assert_pending();
     raw!(cuStreamDestroy_v2(raw))?;
     drop(x);
-    stall.assert_pending();
+    assert_destruction_did_not_wait(&stall);
     assert_eq!(y.to_vec()?, [4; 16]);
     Ok(())
 }
@@ -48,8 +55,10 @@ fn a_stream_leaves_and_returns_as_a_raw_handle() -> Outcome {
     let (stream, mut x) = (Stream::new(&rig.ctx)?, rig.filled(0, 16)?);
     let stall = rig.stall(&stream)?;
     stream.fill(&mut x, 4)?;
-    drop(unsafe { Stream::from_raw(&rig.ctx, stream.into_raw()?) }?);
+    let returned = unsafe { Stream::from_raw(&rig.ctx, stream.into_raw()?) }?;
     stall.assert_pending();
+    drop(returned);
+    assert_destruction_did_not_wait(&stall);
     assert_eq!(x.to_vec()?, [4; 16]);
     Ok(())
 }

@@ -45,8 +45,9 @@ fn rotated(seed: u32, blocks: u32, size: u32) -> Vec<u32> {
 
 fn the_largest_cooperative_grid_meets_and_one_more_block_is_an_error() -> Outcome {
     let rig = Rig::new()?;
-    let mirror = mirror_in(&rig.ctx)?;
     for shared in [0, 40 << 10] {
+        // A kernel that has once been cooperative keeps the workspace by which it tells.
+        let mirror = mirror_in(&rig.ctx)?;
         let most = mirror.max_cooperative_grid(128, shared)?;
         let mut slots = rig.filled(0, most as usize + 2)?;
         let mut out = rig.filled(0, most as usize + 1)?;

@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_copy_is_done_with_a_slice_of_pinned_memory),
         case!(other_streams_and_blocking_copies_see_a_stalled_write),
         case!(a_write_waits_for_every_reader),
+        case!(memory_that_has_settled_on_a_stream_still_orders_the_next),
         case!(readers_do_not_wait_for_each_other),
         case!(a_blocking_copy_waits_for_its_own_buffer_only),
         case!(dropped_memory_is_not_reused_under_another_stream),
@@ -103,6 +104,21 @@ fn a_write_waits_for_every_reader() -> Outcome {
     rig.c.fill(&mut x, 2)?;
     stalls.iter().for_each(Stall::assert_pending);
     assert!(x.to_vec()? == [2; N] && on_a.to_vec()? == [1; N] && on_b.to_vec()? == [1; N]);
+    Ok(())
+}
+
+fn memory_that_has_settled_on_a_stream_still_orders_the_next() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, mut y, mut z) = (rig.filled(1, N)?, rig.filled(0, N)?, rig.filled(0, N)?);
+    // Enough uses for the events that follow a hand-over to end.
+    (0..300).try_for_each(|_| rig.affine(&rig.b, &x, &mut y, (1, 0)))?;
+    rig.b.synchronize()?;
+    let stall = rig.stall(&rig.b)?;
+    rig.affine(&rig.b, &x, &mut y, (2, 0))?;
+    rig.affine(&rig.c, &x, &mut z, (3, 0))?;
+    rig.a.fill(&mut x, 9)?;
+    stall.assert_pending();
+    assert!(x.to_vec()? == [9; N] && y.to_vec()? == [2; N] && z.to_vec()? == [3; N]);
     Ok(())
 }
 

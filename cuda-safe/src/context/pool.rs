@@ -121,6 +121,8 @@ impl RawPool {
     /// Gives the driver what is in no buffer, down to `keep` bytes in all.
     pub(crate) fn trim_to(&self, keep: usize) -> CudaResult<()> {
         let current = self.context.enter_relaxed()?;
+        // The driver rounds it up, and takes a size that overflows for zero.
+        let keep = keep.min(isize::MAX as usize);
         // SAFETY: the pool is alive, and the call releases only unused memory.
         unsafe { call!(current.cuMemPoolTrimTo(self.as_raw(), keep)) }
     }

@@ -33,6 +33,7 @@ mod owned;
 mod plan;
 mod pool;
 mod queue;
+mod realign;
 mod shape;
 mod softmax;
 mod status;

@@ -39,9 +39,9 @@ impl<'a> Operands<'a> {
     }
 
     /// Borrows keep them apart, except where one handle is mapped twice or a view is made raw.
-    fn refuse_overlap(self) -> DnnResult<()> {
+    pub(super) fn refuse_overlap(self) -> DnnResult<()> {
         for (input, name) in self.0.into_iter().zip(NAMES).skip(1) {
-            if input.zip(self.0[0]).is_some_and(|(input, output)| input.overlaps(output)) {
+            if input.zip(self.0[0]).is_some_and(|(input, output)| input.overlaps(&output)) {
                 invalid!("the output shares memory with the {name}");
             }
         }

@@ -57,8 +57,10 @@ impl DnnHandle {
             }
             let session = self.cudnn.session(self.blas.stream().context())?;
             let plan = SoftmaxPlan::new(session, *softmax, T::TYPE)?;
-            // SAFETY: both buffers have been checked against the shape, and any alignment will do.
-            unsafe { self.blas.queue.submit(&plan, Operands::unary(output, input), ()) }
+            self.blas.queue.with_aligned(Operands::unary(output, input), |queue, operands| {
+                // SAFETY: both buffers have been checked against the shape.
+                unsafe { queue.submit(&plan, operands, ()) }
+            })
         };
         run().map_err(|error| error.during(softmax))
     }

@@ -1,10 +1,10 @@
 //! The one launch path.
 
-use std::{iter, ptr};
+use std::{iter, slice};
 
 use super::args::Arg;
 use super::{Function, KernelArgs, LaunchOptions, limits};
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaResult, refuse};
 use crate::stream::{Stream, Use};
 
 /// The extent of a grid or a block. It is made from a number, a pair or a triple.
@@ -90,25 +90,57 @@ impl<'a> Launch<'a> {
     }
 
     /// Checks the arguments, readies the kernel, and gives every use that the launch makes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare(
-        self,
+        &self,
         function: &'a Function,
         args: &'a [Arg<'a>],
-    ) -> CudaResult<impl Iterator<Item = Use<'a>> + Clone> {
+    ) -> CudaResult<Uses<'a>> {
         if let Some(sizes) = function.parameter_sizes()
-            && !args.iter().map(Arg::size).eq(sizes.iter().copied())
+            && (sizes.len() != args.len()
+                || iter::zip(sizes, args).any(|(&size, arg)| size != arg.size()))
         {
             mismatch(function.name(), sizes, args)?;
         }
-        function
-            .allow_shared(self.shared_bytes)
-            .map_err(|e| limits::explain(e, function, &self))?;
+        function.allow_shared(self.shared_bytes).map_err(|e| limits::explain(e, function, self))?;
         if !self.options.is_plain() {
             self.admit_options(function)?;
         }
-        let declared = args.iter().filter_map(Arg::used).chain(self.uses.iter().copied());
-        Ok(iter::once(function.module_use()).chain(declared))
+        Ok(Uses { module: Some(function.module_use()), args: args.iter(), more: self.uses.iter() })
+    }
+}
+
+/// The uses of a launch. A chain of the standard adapters would triple the cost of going over them.
+#[derive(Clone)]
+pub(crate) struct Uses<'a> {
+    module: Option<Use<'a>>,
+    args: slice::Iter<'a, Arg<'a>>,
+    more: slice::Iter<'a, Use<'a>>,
+}
+
+impl<'a> Iterator for Uses<'a> {
+    type Item = Use<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Use<'a>> {
+        let next = self.module.take().or_else(|| self.args.find_map(Arg::used));
+        next.or_else(|| self.more.next().copied())
+    }
+
+    #[inline(always)]
+    fn fold<B, F: FnMut(B, Use<'a>) -> B>(self, mut value: B, mut step: F) -> B {
+        if let Some(module) = self.module {
+            value = step(value, module);
+        }
+        for arg in self.args {
+            if let Some(used) = arg.used() {
+                value = step(value, used);
+            }
+        }
+        for &used in self.more {
+            value = step(value, used);
+        }
+        value
     }
 }
 
@@ -162,32 +194,11 @@ impl Stream {
         args: impl KernelArgs,
     ) -> CudaResult<()> {
         args.with(|args, pointers| {
-            self.submit_unbound(launch.prepare(function, args)?, |driver| {
+            self.submit_unbound(false, launch.prepare(function, args)?, |driver| {
                 args.iter().try_for_each(|arg| arg.confirm(self.context()))?;
-                if !launch.options.is_plain() {
-                    let (on, args) = ((driver, self.as_raw()), pointers.as_mut_ptr());
-                    // SAFETY: as below.
-                    return unsafe { launch.issue_with_options(on, function, args) }
-                        .map_err(|error| limits::explain(error, function, &launch));
-                }
-                let (Launch { grid, block, shared_bytes, .. }, extra) = (launch, ptr::null_mut());
                 // SAFETY: the pointers are to the arguments, and the caller vouches for the kernel.
-                unsafe {
-                    call!(driver.cuLaunchKernel(
-                        function.as_raw(),
-                        grid.x,
-                        grid.y,
-                        grid.z,
-                        block.x,
-                        block.y,
-                        block.z,
-                        shared_bytes as u32,
-                        self.as_raw(),
-                        pointers.as_mut_ptr(),
-                        extra,
-                    ))
-                }
-                .map_err(|error| limits::explain(error, function, &launch))
+                unsafe { launch.issue((driver, self.as_raw()), function, pointers.as_mut_ptr()) }
+                    .map_err(|error| limits::explain(error, function, &launch))
             })
         })?;
         self.check_queued(|| format!("the kernel `{}`", function.name()))

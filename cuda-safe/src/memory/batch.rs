@@ -60,11 +60,11 @@ impl CopyBatch {
         from: &(impl Buffer<Elem = T> + ?Sized),
     ) -> CudaResult<()> {
         let (to, from) = (to.target(), from.source());
-        let (bytes, copy) = (checked_bytes::<T>(to, from)?, self.copies.len());
+        let (bytes, copy) = (checked_bytes::<T>(&to, &from)?, self.copies.len());
         self.verdict.take();
-        self.within_host |= bytes > 0 && to.is_on_host_with(from);
+        self.within_host |= bytes > 0 && to.is_on_host_with(&from);
         self.copies.push((to.place, from.place, bytes));
-        for used in to.uses_with(from).filter(|_| bytes > 0) {
+        for used in to.uses_with(&from).filter(|_| bytes > 0) {
             let (record, offset) = (ptr::from_ref(used.resource.record()).addr(), used.offset());
             let (start, end) = ((record, offset), (record, offset + bytes as u64));
             self.runs.push(Run { start, end, access: used.access, copy });

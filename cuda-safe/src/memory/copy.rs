@@ -150,7 +150,7 @@ pub unsafe fn copy_dtoh_async_raw<T: Pod>(
 unsafe fn queue_raw<T>(stream: &Stream, to: End, from: End) -> CudaResult<()> {
     refuse_in_capture("a copy of a plain slice")?;
     // SAFETY: the lengths are checked, and the caller vouches for the slice.
-    unsafe { stream.queue_copy(to, from, checked_bytes::<T>(to, from)?) }
+    unsafe { stream.queue_copy(&to, &from, checked_bytes::<T>(&to, &from)?) }
 }
 
 fn region(offset: usize, len: usize) -> CudaResult<Range<usize>> {

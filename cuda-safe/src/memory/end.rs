@@ -53,6 +53,7 @@ impl Place {
     }
 
     /// The address for a call that works out where the memory is.
+    #[inline]
     pub(super) fn unified(self) -> CUdeviceptr {
         match self {
             Self::Host(host) => host.expose_provenance() as CUdeviceptr,
@@ -76,14 +77,17 @@ impl<'a> End<'a> {
 
     /// Whether a copy between the two stays in the host's memory.
     #[inline]
-    pub(super) fn is_on_host_with(self, other: Self) -> bool {
+    pub(super) fn is_on_host_with(&self, other: &Self) -> bool {
         matches!((self.place, other.place), (Place::Host(_), Place::Host(_)))
     }
 
     /// The uses that a copy between the two makes.
     #[inline]
-    pub(super) fn uses_with(self, other: Self) -> impl Iterator<Item = Use<'a>> + Clone {
-        self.used.into_iter().chain(other.used)
+    pub(super) fn uses_with<'e>(
+        &'e self,
+        other: &'e Self,
+    ) -> impl Iterator<Item = Use<'a>> + Clone {
+        self.used.iter().chain(&other.used).copied()
     }
 
     #[inline]

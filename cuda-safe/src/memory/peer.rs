@@ -30,9 +30,10 @@ impl Resource for Copied {
 impl Stream {
     /// The uses of a copy on the device, if only [`copy_afar`](Self::copy_afar) can make it.
     #[inline]
-    pub(super) fn far_ends<'a>(&self, to: End<'a>, from: End<'a>) -> Option<[Use<'a>; 2]> {
+    pub(super) fn far_ends<'a>(&self, to: &End<'a>, from: &End<'a>) -> Option<[Use<'a>; 2]> {
         let (Place::Device(_), Place::Device(_)) = (to.place, from.place) else { return None };
-        Some([to.used?, from.used?]).filter(|uses| uses.iter().any(|used| self.is_far(used)))
+        let (to, from) = (to.used.as_ref()?, from.used.as_ref()?);
+        (self.is_far(to) || self.is_far(from)).then_some([*to, *from])
     }
 
     /// Whether it is a `DeviceBuffer`'s memory that this stream has no grant for.

@@ -53,11 +53,11 @@ impl Stream {
         }
         let to = Side::checked::<T>("target", to.target(), to_layout, shape)?;
         let from = Side::checked::<T>("source", from.source(), from_layout, shape)?;
-        ensure_apart(to.end, from.end)?;
+        ensure_apart(&to.end, &from.end)?;
         let copy = describe(to, from, (width * size_of::<T>(), height, depth));
-        self.transfer(to.end, from.end, || {
+        self.transfer(&to.end, &from.end, || {
             // SAFETY: every row is within its end, and `transfer` sees to an end with no record.
-            self.submit(to.end.uses_with(from.end), |driver| unsafe {
+            self.submit(to.end.uses_with(&from.end), |driver| unsafe {
                 call!(driver.cuMemcpy3DAsync_v2(&copy, self.as_raw()))
             })
         })
@@ -130,7 +130,7 @@ pub(crate) fn describe_copy<T: Pod>(
     from: &(impl Buffer<Elem = T> + ?Sized),
 ) -> CudaResult<CUDA_MEMCPY3D> {
     let (to, from) = (to.target(), from.source());
-    let bytes = checked_bytes::<T>(to, from)?;
+    let bytes = checked_bytes::<T>(&to, &from)?;
     let [to, from] = [to, from].map(|end| Side { end, pitch_bytes: 0, rows: 0 });
     Ok(describe(to, from, (bytes, 1, 1)))
 }

@@ -8,6 +8,9 @@ use crate::device::process::{ensure_usable, twice};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::stream::{Stream, refuse_in_capture};
 
+/// Every mapping starts and ends at a multiple of this.
+const SMALLEST_PAGE: u64 = 64 << 10;
+
 impl Stream {
     /// Copies all of `from` over all of `to`, which must be as long and not overlap it.
     ///
@@ -27,47 +30,51 @@ impl Stream {
         from: &(impl CopySource<T> + ?Sized),
     ) -> CudaResult<()> {
         let (to, from) = (to.target(), from.source());
-        let bytes = checked_bytes::<T>(to, from)?;
+        let bytes = checked_bytes::<T>(&to, &from)?;
         if bytes == 0 {
             return Ok(());
         }
         // SAFETY: the lengths agree, and `transfer` sees to an end that has no record.
-        self.transfer(to, from, || unsafe {
-            if self.try_staged(to, from, bytes)? {
+        self.transfer(&to, &from, || unsafe {
+            if self.try_staged(&to, &from, bytes)? {
                 Ok(())
             } else {
-                self.queue_copy(to, from, bytes)
+                self.queue_copy(&to, &from, bytes)
             }
         })
     }
 
     /// Runs `queue`, which queues a copy between the two, and waits if either needs that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transfer(
         &self,
-        to: End,
-        from: End,
+        to: &End,
+        from: &End,
         queue: impl FnOnce() -> CudaResult<()>,
     ) -> CudaResult<()> {
-        if !to.is_on_host_with(from) && to.used.is_some() && from.used.is_some() {
-            return queue();
-        }
-        ensure_usable()?;
-        refuse_in_capture("a copy of a plain slice, or within the host's memory,")?;
-        // The driver would wait for these inside the copy, while we hold the stream's turn.
-        self.drain()?;
-        for used in to.uses_with(from) {
-            used.resource.admit(self.context(), used.access)?.wait(used.access)?;
+        let waits = to.is_on_host_with(from) || to.used.is_none() || from.used.is_none();
+        if waits {
+            self.wait_for_earlier(to, from)?;
         }
         let queued = queue();
-        queued.and(self.finish_with_slices())
+        if waits { queued.and(self.finish_with_slices()) } else { queued }
+    }
+
+    /// The driver would wait for these inside the copy, while we hold the stream's turn.
+    fn wait_for_earlier(&self, to: &End, from: &End) -> CudaResult<()> {
+        ensure_usable()?;
+        refuse_in_capture("a copy of a plain slice, or within the host's memory,")?;
+        self.drain()?;
+        to.uses_with(from).try_for_each(|used| {
+            used.resource.admit(self.context(), used.access)?.wait(used.access)
+        })
     }
 
     /// # Safety
     ///
     /// Both ends hold `bytes` bytes. One that has no record is left alone until the copy ends.
     #[inline]
-    pub(super) unsafe fn queue_copy(&self, to: End, from: End, bytes: usize) -> CudaResult<()> {
+    pub(super) unsafe fn queue_copy(&self, to: &End, from: &End, bytes: usize) -> CudaResult<()> {
         if bytes == 0 {
             return Ok(());
         }
@@ -75,7 +82,10 @@ impl Stream {
             // SAFETY: our contract includes that one.
             return unsafe { self.copy_afar(uses, bytes) };
         }
-        self.submit_unbound(to.uses_with(from), |driver| {
+        // With no context current, the driver refuses a copy that reaches over two mappings.
+        let may_span =
+            |end: &End| end.place.unified() % SMALLEST_PAGE + bytes as u64 > SMALLEST_PAGE;
+        self.submit_unbound(may_span(to) || may_span(from), to.uses_with(from), |driver| {
             // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
             unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) }
         })
@@ -95,17 +105,18 @@ impl Stream {
 }
 
 /// The size of a copy whose ends agree and don't overlap.
-#[inline]
-pub(super) fn checked_bytes<T>(to: End, from: End) -> CudaResult<usize> {
+#[inline(always)]
+pub(super) fn checked_bytes<T>(to: &End, from: &End) -> CudaResult<usize> {
     if to.len != from.len {
-        refuse!(InvalidValue, "can't copy {} elements into a target of {}", from.len, to.len);
+        let (from, to) = (from.len, to.len);
+        refuse!(InvalidValue, "can't copy {from} elements into a target of {to}");
     }
     ensure_apart(to, from).map(|()| to.len * size_of::<T>())
 }
 
 #[inline]
-pub(super) fn ensure_apart(to: End, from: End) -> CudaResult<()> {
-    if let (Some(to), Some(from)) = (to.used, from.used)
+pub(super) fn ensure_apart(to: &End, from: &End) -> CudaResult<()> {
+    if let (Some(to), Some(from)) = (&to.used, &from.used)
         && to.overlaps(from)
     {
         refuse!(InvalidValue, "the copy's {} bytes overlap: {to:?} and {from:?}", to.bytes);

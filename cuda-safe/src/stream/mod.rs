@@ -10,6 +10,7 @@ mod green;
 mod hazards;
 mod host;
 mod internal;
+mod lease;
 mod order;
 mod raw_graph;
 mod record;

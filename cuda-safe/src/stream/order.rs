@@ -10,7 +10,8 @@
 //! 4. No one waits on the device for a ticket that is still being queued. A thread that meets one
 //!    gives its turn up, and starts again holding the rival's turn as well. That makes an
 //!    operation atomic across all its records, without holding their locks.
-//! 5. Turns are taken oldest stream first, and before any record's lock or any stream's marks.
+//! 5. Turns are taken oldest stream first, and before any record's lock or any stream's marks. A
+//!    stream's `leases` come after a record's lock.
 //! 6. Captured work takes no turn and enters no record: a replay is one use of all that it touches.
 
 use std::sync::Arc;
@@ -22,7 +23,6 @@ use super::record::{Claim, Record};
 use super::spare::Spare;
 use super::timeline::{Point, Timeline};
 use super::{Stream, Turn, Use};
-use crate::context::Current;
 use crate::device::process::{Restriction, RunDeferred};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::sync::{MutexGuard, lock};
@@ -77,32 +77,24 @@ impl Stream {
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        self.submit_with(self.context.raw().enter()?, uses, work)
+        self.submit_unbound(true, uses, work)
     }
 
-    /// [`submit`](Self::submit) for a launch or a copy, which the driver can queue with no context
-    /// current. Making one current would cost a sixth of a launch when threads contend.
-    #[inline]
+    /// [`submit`](Self::submit) for a launch or a copy. Unless it `needs_context`, the driver can
+    /// queue it with none current. Making one so costs a sixth of a launch when threads contend.
+    #[inline(always)]
     pub(crate) fn submit_unbound<'u, R>(
         &self,
+        needs_context: bool,
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
         let is_ordinary = self.timeline.is_owned() & self.green.is_none();
-        self.submit_with(self.context.raw().enter_unless(is_ordinary)?, uses, work)
-    }
-
-    #[inline]
-    fn submit_with<'u, R>(
-        &self,
-        driver: Current,
-        uses: impl Iterator<Item = Use<'u>> + Clone,
-        work: impl FnOnce(&Driver) -> CudaResult<R>,
-    ) -> CudaResult<R> {
+        let driver = self.context.raw().enter_unless(is_ordinary & !needs_context)?;
         if is_capturing() {
             return with_capture(|capture| capture.submit(self, uses, work));
         }
-        self.submit_now(driver, uses, work)
+        self.submit_now(&driver, uses, work)
     }
 
     /// Counts what others have queued here as making the `uses`, whether or not this thread is
@@ -112,25 +104,25 @@ impl Stream {
         &self,
         uses: impl Iterator<Item = Use<'u>> + Clone,
     ) -> CudaResult<()> {
-        self.submit_now(self.context.raw().enter_relaxed()?, uses, |_| Ok(()))
+        self.submit_now(&*self.context.raw().enter_relaxed()?, uses, |_| Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit_now<'u, R>(
         &self,
-        driver: Current,
+        driver: &Driver,
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        let (mut turn, mut crowded) = (self.take_turn(&driver)?, Vec::new());
-        let rivals = self.claim(&driver, &mut turn, uses.clone(), &[], &mut crowded)?;
-        if !rivals.is_empty() {
-            drop(turn);
-            turn = self.claim_against(rivals, &driver, uses, &mut crowded)?;
-        }
-        let outcome = work(&driver);
-        drop(turn);
-        crowded.into_iter().for_each(Record::prune);
+        let mut crowded = Vec::new();
+        let outcome = {
+            let mut _turn = self.take_turn(driver)?;
+            if !self.note_leased(&_turn, uses.clone())? {
+                _turn = self.claim_all(_turn, driver, uses, &mut crowded)?;
+            }
+            work(driver)
+        };
+        crowded.iter().for_each(|record| record.prune());
         outcome
     }
 
@@ -170,7 +162,7 @@ impl Stream {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_turn(&self, driver: &Driver) -> CudaResult<Turn<'_>> {
         // Work that someone else's graph swallowed would run later, unseen by the records.
         let may_be_foreign = !self.timeline.is_owned() && !self.timeline.is_capturing();
@@ -178,6 +170,25 @@ impl Stream {
             refuse!(StreamCaptureUnsupported, "the owner of this borrowed stream is capturing it");
         }
         Turn::take(&self.timeline)
+    }
+
+    /// Notes the uses that this stream's leases cover, and says whether that is all of them.
+    #[inline(always)]
+    fn note_leased<'u>(
+        &self,
+        turn: &Turn<'_>,
+        uses: impl Iterator<Item = Use<'u>>,
+    ) -> CudaResult<bool> {
+        let _leases = lock(&self.timeline.leases);
+        // `try_fold` can't be specialised by a launch's iterator.
+        #[allow(clippy::manual_try_fold)]
+        uses.fold(
+            Ok(true),
+            #[inline(always)]
+            |all, Use { resource, access, .. }| {
+                Ok(all? & resource.admit(&self.context, access)?.lease.note(turn, access))
+            },
+        )
     }
 
     /// Enters the uses in their records, or stops at streams that are racing for one of them.
@@ -192,6 +203,10 @@ impl Stream {
     ) -> CudaResult<Vec<Arc<Timeline>>> {
         for Use { resource, access, .. } in uses {
             let record = resource.admit(&self.context, access)?;
+            // With no rivals held, this is still the turn in which the leases were noted.
+            if held.is_empty() && record.lease.covers(turn.stream, access) {
+                continue;
+            }
             let mut overtaken = false;
             loop {
                 let earlier = match record.claim(turn, access)? {
@@ -214,26 +229,29 @@ impl Stream {
         Ok(Vec::new())
     }
 
-    /// Claims while holding the rivals' turns. Each round holds more of them, so it ends.
-    #[cold]
-    fn claim_against<'u>(
-        &self,
-        mut held: Vec<Arc<Timeline>>,
+    /// Enters the other uses, and gives the turn to queue them in. Against rivals it starts again
+    /// with their turns too. Each round holds more of them, so it ends.
+    #[inline(never)]
+    fn claim_all<'s, 'u>(
+        &'s self,
+        mut turn: Turn<'s>,
         driver: &Driver,
         uses: impl Iterator<Item = Use<'u>> + Clone,
         crowded: &mut Vec<&'u Record>,
-    ) -> CudaResult<Turn<'_>> {
-        loop {
+    ) -> CudaResult<Turn<'s>> {
+        let mut rivals = self.claim(driver, &mut turn, uses.clone(), &[], crowded)?;
+        let mut held = Vec::new();
+        while !rivals.is_empty() {
+            drop(turn);
+            held.append(&mut rivals);
             oldest_first(&mut held);
-            let (mut turn, guards) = self.take_turn_among(&held)?;
-            let rivals = self.claim(driver, &mut turn, uses.clone(), &held, crowded)?;
+            let guards;
+            (turn, guards) = self.take_turn_among(&held)?;
+            rivals = self.claim(driver, &mut turn, uses.clone(), &held, crowded)?;
             drop(guards);
-            if rivals.is_empty() {
-                turn.behind.extend(held.into_iter().map(|stream| Point { stream, ticket: 0 }));
-                return Ok(turn);
-            }
-            held.extend(rivals);
         }
+        turn.behind.extend(held.into_iter().map(|stream| Point { stream, ticket: 0 }));
+        Ok(turn)
     }
 
     /// Its own turn and the `others`', which are [`oldest_first`].

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::Turn;
 use super::capture::refuse_if_captured;
+use super::lease::Lease;
 use super::timeline::{Point, Ticket, Timeline};
 use crate::context::Fence;
 use crate::device::process::{ensure_usable, is_forked};
 use crate::error::{CudaResult, refuse};
-use crate::sync::{Mutex, lock};
+use crate::sync::{Mutex, MutexGuard, lock};
 
 /// After a hand-over, this many uses are each followed by an event. Memory that keeps changing
 /// streams keeps its events; weights that are only read, or a buffer that settles, lose them.
@@ -26,7 +27,11 @@ pub(crate) enum Access {
 }
 
 #[derive(Default)]
-pub(crate) struct Record(Mutex<State>);
+pub(crate) struct Record {
+    /// Its tickets are up to date but for the uses that the lease has noted.
+    state: Mutex<State>,
+    pub(super) lease: Lease,
+}
 
 #[derive(Default)]
 struct State {
@@ -82,6 +87,19 @@ impl State {
         }
     }
 
+    /// Ends the lease and enters what it has noted. `exclude` keeps its holder out meanwhile.
+    #[inline]
+    fn absorb(&mut self, lease: &Lease, exclude: fn(&Timeline) -> Option<MutexGuard<'_, ()>>) {
+        let mut named = self.home.iter_mut().chain(&mut self.readers);
+        let Some(holder) = named.find(|point| lease.covers(&point.stream, Access::Read)) else {
+            return;
+        };
+        let _excluded = exclude(&holder.stream);
+        let [read, written] = lease.end();
+        holder.ticket = holder.ticket.max(read).max(written);
+        self.written = self.written.max(written).max(if self.every_use_writes { read } else { 0 });
+    }
+
     /// The use changes which streams the record names.
     #[inline(never)]
     fn hand_over(&mut self, turn: &mut Turn<'_>, access: Access) -> Claim {
@@ -115,13 +133,25 @@ impl Record {
     /// The record of memory that is ready once `point` has run.
     #[inline]
     pub(crate) fn written_at(point: Point) -> Self {
-        Self(Mutex::new(State { written: point.ticket, home: Some(point), ..State::default() }))
+        let lease = Lease::of(&point.stream);
+        let state = State { written: point.ticket, home: Some(point), ..State::default() };
+        Self { state: Mutex::new(state), lease }
+    }
+
+    /// The state, with every use in it that an `access` must follow. For a write that is all.
+    #[inline]
+    fn state_for(&self, access: Access) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        if self.lease.conflicts_with(access) {
+            state.absorb(&self.lease, |holder| Some(lock(&holder.leases)));
+        }
+        state
     }
 
     /// Records the use, if the turn's stream is behind all that it conflicts with.
     #[inline]
     pub(super) fn claim(&self, turn: &mut Turn<'_>, access: Access) -> CudaResult<Claim> {
-        let state = &mut *lock(&self.0);
+        let state = &mut *self.state_for(access);
         let access = state.effective(access);
         if state.host_writer || (access == Access::Write && state.host_readers > 0) {
             return held_by_host();
@@ -139,28 +169,33 @@ impl Record {
             state.written = turn.ticket;
         }
         state.spend_mark(turn);
+        if state.marked_uses == 0 {
+            self.lease.offer(turn.stream, access);
+        }
         Ok(Claim::Made)
     }
 
     /// Forgets readers whose work has ended, so that memory read by many short-lived streams
     /// doesn't keep them all.
     pub(super) fn prune(&self) {
-        let readers = lock(&self.0).readers.clone();
+        let readers = self.state_for(Access::Write).readers.clone();
         readers.has_passed();
         let ended = |reader: &mut Point| reader.stream.has_ended(reader.ticket);
-        let forgotten: Vec<_> = lock(&self.0).readers.extract_if(.., ended).collect();
+        let forgotten: Vec<_> =
+            self.state_for(Access::Write).readers.extract_if(.., ended).collect();
         drop(forgotten);
     }
 
     /// The uses that an `access` would have to follow.
     pub(crate) fn pending(&self, access: Access) -> Vec<Point> {
-        lock(&self.0).pending(access)
+        self.state_for(access).pending(access)
     }
 
     /// Empties the record of memory that is being dropped, into its home and its other readers.
     #[inline]
     pub(crate) fn take(&mut self) -> (Option<Point>, Vec<Point>) {
-        let state = self.0.get_mut().unwrap_or_else(|poison| poison.into_inner());
+        let state = self.state.get_mut().unwrap_or_else(|poison| poison.into_inner());
+        state.absorb(&self.lease, |_| None);
         (state.home.take(), mem::take(&mut state.readers))
     }
 
@@ -173,12 +208,12 @@ impl Record {
 
     /// From now on every use counts as a write, and so follows all those before it.
     pub(crate) fn count_every_use_as_a_write(&self) {
-        lock(&self.0).every_use_writes = true;
+        self.state_for(Access::Write).every_use_writes = true;
     }
 
     /// What an `access` counts as.
     pub(super) fn effective(&self, access: Access) -> Access {
-        lock(&self.0).effective(access)
+        lock(&self.state).effective(access)
     }
 
     /// Waits on the host for the uses that an `access` must follow.
@@ -203,7 +238,7 @@ impl Record {
         if is_forked() {
             return;
         }
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         match access {
             Access::Read => state.host_readers = state.host_readers.saturating_sub(1),
             Access::Write => state.host_writer = false,
@@ -212,7 +247,7 @@ impl Record {
 
     fn change_and_wait(&self, access: Access, change: impl FnOnce(&mut State)) -> CudaResult<()> {
         let pending = {
-            let mut state = lock(&self.0);
+            let mut state = self.state_for(access);
             change(&mut state);
             let pending = state.pending(access);
             if !pending.is_empty() {

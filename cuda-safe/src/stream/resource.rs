@@ -74,7 +74,7 @@ impl<'a> Use<'a> {
 
     /// Whether the two share memory, under one address or two.
     #[inline]
-    pub(crate) fn overlaps(self, other: Use<'_>) -> bool {
+    pub(crate) fn overlaps(&self, other: &Use<'_>) -> bool {
         let meet = |ours: u64, theirs: u64| {
             ours < theirs + other.bytes as u64 && theirs < ours + self.bytes as u64
         };
@@ -85,7 +85,7 @@ impl<'a> Use<'a> {
 
     /// The same for the same byte, among the resources that share a record.
     #[inline]
-    pub(crate) fn offset(self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         self.address - self.resource.origin()
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Timeline {
     pub(super) turn: Mutex<Vec<Spare>>,
     /// The size of those blocks. It changes under the turn.
     pub(super) spare_bytes: AtomicUsize,
+    /// Held while uses are noted in the stream's [leases](super::lease), and while one is ended.
+    pub(super) leases: Mutex<()>,
     /// The last operation that the driver has been given whole.
     pub(super) queued: AtomicU64,
     /// The last operation that the host knows to have ended.
@@ -84,6 +86,7 @@ impl Timeline {
             observers: RwLock::default(),
             turn: Mutex::default(),
             spare_bytes: AtomicUsize::new(0),
+            leases: Mutex::default(),
             queued: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             last_free: AtomicU64::new(0),

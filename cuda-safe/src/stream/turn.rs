@@ -22,7 +22,7 @@ pub(crate) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(stream: &'a Arc<Timeline>) -> CudaResult<Self> {
         let spare = lock(&stream.turn);
         if stream.is_capturing() {

@@ -15,8 +15,9 @@ const fn window(stride: [usize; 2], padding: [usize; 2], dilation: [usize; 2]) -
     Window { stride, padding, dilation }
 }
 
-const CONVS: [ConvCase; 7] = [
+const CONVS: [ConvCase; 8] = [
     ([2, 16, 6, 6], [16, 16, 3, 3], window([1, 1], [1, 1], [1, 1]), 0),
+    ([1, 8, 4, 4], [8, 8, 3, 3], window([1, 1], [1, 1], [1, 1]), 2),
     ([1, 4, 12, 12], [8, 4, 7, 7], window([2, 2], [3, 3], [1, 1]), 0),
     ([3, 3, 9, 7], [5, 3, 3, 2], window([2, 1], [0, 1], [1, 1]), 1),
     ([1, 6, 9, 8], [4, 3, 3, 3], window([1, 2], [2, 1], [2, 1]), 0),
@@ -79,6 +80,7 @@ fn pool<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
     for (pooling, input, size, stride, padding, offset) in [
         (Pooling::Max, [2, 16, 8, 8], [3, 3], [2, 2], [1, 1], 0),
         (Pooling::Max, [3, 3, 7, 9], [2, 3], [1, 2], [1, 0], 1),
+        (Pooling::Max, [3, 4, 7, 9], [2, 3], [1, 2], [1, 0], 2),
         (Pooling::Average, [2, 8, 7, 7], [7, 7], [7, 7], [0, 0], 0),
         (Pooling::Average, [1, 1, 5, 6], [3, 2], [2, 1], [1, 1], 0),
         (Pooling::AverageWithoutPadding, [2, 5, 5, 6], [3, 3], [2, 1], [1, 1], 0),
@@ -109,7 +111,7 @@ pub fn check_softmax(sheet: &mut Sheet) -> Outcome {
 fn softmax<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
     // The greatest scale overflows `exp` in `f32`, unless each row's maximum is taken off.
     for (shape, scale, offset) in
-        [([4, 200, 1], 4.0, 0), ([3, 7, 5], 128.0, 1), ([5, 1, 1], 1.0, 0)]
+        [([4, 200, 1], 4.0, 0), ([3, 7, 5], 128.0, 1), ([5, 1, 1], 1.0, 0), ([2, 64, 1], 1.0, 1)]
     {
         for log in [false, true] {
             sheet.offset = offset;
@@ -134,6 +136,7 @@ pub fn check_activations(sheet: &mut Sheet) -> Outcome {
         activation::<bf16>(sheet, function, 256, 0)?;
     }
     activation::<f32>(sheet, Sigmoid, 1, 0)?;
+    activation::<bf16>(sheet, Tanh, 512, 1)?;
     activation::<f16>(sheet, Relu, 100_001, 0)
 }
 

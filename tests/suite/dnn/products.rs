@@ -17,10 +17,22 @@ struct Case {
     more: usize,
     beta: f64,
     bias: bool,
+    /// Elements by which the bias alone is moved off its alignment.
+    bias_offset: usize,
     residual: bool,
     activation: Option<Activation>,
     tf32: bool,
 }
+
+/// Each with the elements by which its operands are off their alignment.
+const SHAPES: [([usize; 3], usize); 6] = [
+    ([16, 24, 32], 0),
+    ([16, 24, 32], 1),
+    ([16, 24, 32], 2),
+    ([7, 13, 19], 1),
+    ([1, 40, 24], 0),
+    ([9, 1, 1], 0),
+];
 
 pub fn check(sheet: &mut Sheet) -> Outcome {
     of::<f16>(sheet)?;
@@ -33,8 +45,7 @@ pub fn check(sheet: &mut Sheet) -> Outcome {
 fn of<T: Real>(sheet: &mut Sheet) -> Outcome {
     let (relu, gelu) = (Some(Activation::Relu), Some(Activation::GeluTanh));
     for order in [Order::RowMajor, Order::ColumnMajor] {
-        for (mnk, offset) in [([16, 24, 32], 0), ([7, 13, 19], 1), ([1, 40, 24], 0), ([9, 1, 1], 0)]
-        {
+        for (mnk, offset) in SHAPES {
             let plain = Case { mnk, order, ..Case::default() };
             sheet.offset = offset;
             for case in [
@@ -52,6 +63,9 @@ fn of<T: Real>(sheet: &mut Sheet) -> Outcome {
         }
     }
     sheet.offset = 0;
+    for bias_offset in [1, 2, 4] {
+        one::<T>(sheet, Case { mnk: [64, 128, 16], bias: true, bias_offset, ..Case::default() })?;
+    }
     // Long sums, which the library may split.
     one::<T>(sheet, Case { mnk: [8, 8, 4096], bias: true, ..Case::default() })
 }
@@ -92,10 +106,14 @@ fn one<T: Real>(sheet: &mut Sheet, case: Case) -> Outcome {
     if gap > 0 {
         gemm = gemm.leading_dimensions(all.map(|m| m.0)).batch_strides(all.map(|m| m.1));
     }
-    let [a, b, bias, addend] =
-        [a, b, bias, addend].map(|values| sheet.upload::<T>(&values).unwrap());
-    let (mut c, bias, addend, mut epilogue) =
-        (sheet.upload(&before)?, bias.view(), addend.view(), Epilogue::new());
+    let [a, b, addend] = [a, b, addend].map(|values| sheet.upload::<T>(&values).unwrap());
+    let bias = sheet.upload::<T>(&[vec![GUARD; case.bias_offset], bias].concat())?;
+    let (mut c, bias, addend, mut epilogue) = (
+        sheet.upload(&before)?,
+        bias.view().into_slice(case.bias_offset..)?,
+        addend.view(),
+        Epilogue::new(),
+    );
     epilogue = if case.bias { epilogue.bias(&bias) } else { epilogue };
     epilogue = if case.residual { epilogue.residual(&addend) } else { epilogue };
     epilogue = case.activation.into_iter().fold(epilogue, Epilogue::activation);

@@ -1,7 +1,5 @@
 //! Each operation as it is defined, in `f64`.
 
-use std::f64::consts::PI;
-
 use cuda_safe::dnn::{Activation, Pooling};
 
 /// Every index of a shape, the last place changing fastest.
@@ -118,7 +116,8 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Relu => x.max(0.0),
         Activation::Gelu => x / 2.0 * (1.0 + erf(x / 2_f64.sqrt())),
         Activation::GeluTanh => {
-            x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+            // √(2/π), to the digits that cuBLASLt has even in `f64`.
+            x / 2.0 * (1.0 + (0.797_884_56 * (x + 0.044715 * x.powi(3))).tanh())
         }
         Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Activation::Tanh => x.tanh(),

@@ -95,10 +95,12 @@ impl DnnHandle {
         operands: Operands<'_>,
     ) -> DnnResult<()> {
         let session = self.cudnn.session(self.blas.stream().context())?;
-        let problem = Problem { operation, element, alignments: operands.alignments() };
-        let (plans, candidates) = (&mut self.cudnn.plans, || engine::candidates(session, problem));
-        // SAFETY: the problem has the operands' alignments, and the caller vouches for the shapes.
-        unsafe { self.blas.queue.run((plans, problem), operands, (), candidates) }
+        self.blas.queue.with_aligned(operands, |queue, operands| {
+            let problem = Problem { operation, element, alignments: operands.alignments() };
+            let candidates = || engine::candidates(session, problem);
+            // SAFETY: the problem has the operands' alignments, and the caller vouches for the shapes.
+            unsafe { queue.run((&mut self.cudnn.plans, problem), operands, (), candidates) }
+        })
     }
 }
 

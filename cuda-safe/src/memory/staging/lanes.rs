@@ -105,7 +105,7 @@ impl<'a> Lanes<'a> {
                 let (slot, bytes) = (&mut lane.slots[turn % 2], SLOT.min(used.bytes - offset));
                 read(offset, &mut slot.write()?[..bytes])?;
                 // SAFETY: the piece is within `used`, which `run` has to itself until this ends.
-                unsafe { lane.stream.queue_copy(End::bare(to, offset), slot.source(), bytes) }?;
+                unsafe { lane.stream.queue_copy(&End::bare(to, offset), &slot.source(), bytes) }?;
             }
             Ok(())
         })
@@ -122,7 +122,7 @@ impl<'a> Lanes<'a> {
                 if let Some((index, piece)) = &next {
                     let source = End::bare(from, index * SLOT);
                     // SAFETY: the piece is within `used`, which `run` keeps writers from.
-                    unsafe { lane.stream.queue_copy(next_slot.target(), source, piece.len()) }?;
+                    unsafe { lane.stream.queue_copy(&next_slot.target(), &source, piece.len()) }?;
                 }
                 if let Some(piece) = arriving {
                     stores::copy_past_cache(piece, &last_slot.read()?[..piece.len()]);

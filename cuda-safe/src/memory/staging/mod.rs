@@ -37,12 +37,12 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// The default: from 32 MiB on, a thread for each available core, up to 16. With fewer than
+    /// The default: from 8 MiB on, a thread for each available core, up to 16. With fewer than
     /// four cores, every copy is left to the driver.
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let threads = if cores < FEWEST_THAT_GAIN { 0 } else { cores.min(DEFAULT_MOST) };
-        Self { threads, threshold: 32 << 20 }
+        Self { threads, threshold: 8 << 20 }
     }
 
     /// The threads that one copy may use, its caller's included: 32 at most, each with 4 MiB of
@@ -70,7 +70,7 @@ impl Stream {
     ///
     /// Both ends hold `bytes` bytes, and one that has no record is borrowed by the caller.
     #[inline]
-    pub(super) unsafe fn try_staged(&self, to: End, from: End, bytes: usize) -> CudaResult<bool> {
+    pub(super) unsafe fn try_staged(&self, to: &End, from: &End, bytes: usize) -> CudaResult<bool> {
         if bytes < SLOT {
             return Ok(false);
         }

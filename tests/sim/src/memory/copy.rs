@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use cuda_sys::{CUDA_MEMCPY3D, CUmemorytype};
 
 use super::transfer::End;
-use super::{DEVICE_ADDRESSES, Place, Transfer};
+use super::{DEVICE_ADDRESSES, Kind, Place, Transfer};
 use crate::device::MAX_PITCH;
 use crate::state::{Id, State};
 use crate::status::*;
@@ -97,6 +97,17 @@ impl State {
             return Ok(());
         }
         require(!copy.is_pageable() || !self.is_capturing(stream), NOT_SUPPORTED)?;
+        let spans_mappings = |end: &End| {
+            let Place::Tracked(at) = end.place else { return false };
+            self.memory.region_at(at).is_some_and(|(start, region)| {
+                let beyond = (at - start) as usize + copy.width > region.len;
+                beyond && matches!(region.kind, Kind::Mapped { .. })
+            })
+        };
+        // Only with a context current does the driver look past the first mapping.
+        if (spans_mappings(&copy.to) || spans_mappings(&copy.from)) && self.current().is_err() {
+            return self.healthy(context).and(Err(INVALID_VALUE));
+        }
         self.check_transfers(&self.next_actor(stream), std::slice::from_ref(&copy))?;
         // SAFETY: the caller vouches for the source.
         unsafe { copy.stage() };

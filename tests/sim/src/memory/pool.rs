@@ -195,6 +195,8 @@ impl State {
 
     pub fn cuMemPoolTrimTo(&mut self, id: Id, keep: usize) -> Status {
         let pool = self.pool(id)?;
+        // The driver's rounding overflows.
+        let keep = keep.checked_next_multiple_of(2 << 20).map_or(0, |_| keep);
         let (device, released) = (pool.device, pool.trim(keep));
         self.devices[device].taken -= released;
         Ok(())
