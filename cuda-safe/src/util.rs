@@ -9,6 +9,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Keeps `work` out of its caller's code.
+#[cold]
+#[inline(never)]
+pub(crate) fn rarely<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// One of the driver's handles, which are pointers in C but names to us.
 #[derive(Debug)]
 pub(crate) struct Handle<T>(*mut T);

@@ -2,7 +2,7 @@
 
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
-use cuda_safe::{DeviceAttribute, ErrorCode, FunctionAttribute, GraphBuilder, Task};
+use cuda_safe::{ContextFlags, DeviceAttribute, ErrorCode, FunctionAttribute, GraphBuilder, Task};
 
 use crate::harness::*;
 
@@ -44,9 +44,9 @@ fn rotated(seed: u32, blocks: u32, size: u32) -> Vec<u32> {
 }
 
 fn the_largest_cooperative_grid_meets_and_one_more_block_is_an_error() -> Outcome {
-    let rig = Rig::new()?;
     for shared in [0, 40 << 10] {
-        // A kernel that has once been cooperative keeps the workspace by which it tells.
+        // After one cooperative launch, a context's plain ones see its workspace too.
+        let rig = Rig::of(Context::new(&Device::get(0)?, ContextFlags::empty())?)?;
         let mirror = mirror_in(&rig.ctx)?;
         let most = mirror.max_cooperative_grid(128, shared)?;
         let mut slots = rig.filled(0, most as usize + 2)?;

@@ -178,7 +178,7 @@ impl Context {
             refuse!(InvalidContext, "the context's handle is null");
         }
         let (driver, mut device) = (driver()?, 0);
-        let current = Current::new(driver, raw, false)?;
+        let current = Current::new(driver, raw)?;
         // SAFETY: the call writes one handle.
         unsafe { call!(current.cuCtxGetDevice(&mut device)) }?;
         Ok(Self::share(RawContext::new(driver, raw, Device::from_raw(device)?, ownership)))

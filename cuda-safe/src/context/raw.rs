@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem, ptr};
 
-use cuda_sys::{CUcontext, CUctx_st, CUstreamCaptureMode, Driver};
+use cuda_sys::{CUcontext, CUctx_st, CUresult, CUstreamCaptureMode, Driver};
 
 use crate::device::process::{self, quietly, when_allowed};
 use crate::device::{Device, driver_version};
@@ -57,14 +57,19 @@ impl RawContext {
     /// Makes the context current until the guard drops.
     #[inline]
     pub(crate) fn enter(&self) -> CudaResult<Current> {
-        Current::new(self.driver, self.handle.get(), false)
+        Current::new(self.driver, self.handle.get())
     }
 
-    /// As [`enter`](Self::enter), but leaves a thread that has no context without one, if the
-    /// calls will name a created stream and the driver needs no more.
+    /// The driver, if this thread can call it as it is: the context is current or, for calls that
+    /// `need_only_a_stream`, none is.
     #[inline]
-    pub(crate) fn enter_unless(&self, on_created_stream: bool) -> CudaResult<Current> {
-        Current::new(self.driver, self.handle.get(), on_created_stream && self.streams_suffice)
+    pub(crate) fn ready(&self, need_only_a_stream: bool) -> Option<&'static Driver> {
+        let mut current = ptr::null_mut();
+        // SAFETY: the call writes one handle.
+        let is_known = process::is_usable()
+            && unsafe { self.driver.cuCtxGetCurrent(&mut current) } == CUresult::CUDA_SUCCESS;
+        let none_will_do = current.is_null() & need_only_a_stream & self.streams_suffice;
+        (is_known & (none_will_do | (current == self.handle.get()))).then_some(self.driver)
     }
 
     /// As [`enter`](Self::enter), for the calls that would ruin another thread's capture:
@@ -128,16 +133,12 @@ pub(crate) struct Current {
 
 impl Current {
     #[inline]
-    pub(super) fn new(
-        driver: &'static Driver,
-        context: CUcontext,
-        none_will_do: bool,
-    ) -> CudaResult<Self> {
+    pub(super) fn new(driver: &'static Driver, context: CUcontext) -> CudaResult<Self> {
         process::ensure_usable()?;
         let mut before = ptr::null_mut();
         // SAFETY: the call writes one handle. It is asked each time: other libraries change it.
         unsafe { call!(driver.cuCtxGetCurrent(&mut before)) }?;
-        let pushed = before != context && !(none_will_do && before.is_null());
+        let pushed = before != context;
         if pushed {
             // SAFETY: the context is alive, and the guard pops it.
             unsafe { call!(driver.cuCtxPushCurrent_v2(context)) }?;

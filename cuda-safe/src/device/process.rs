@@ -117,6 +117,11 @@ pub(crate) fn checks_launches() -> bool {
     CHECKS_LAUNCHES.load(Relaxed)
 }
 
+#[inline]
+pub(crate) fn is_usable() -> bool {
+    !is_forked() && !RESTRICTED.get()
+}
+
 /// Comes before any lock is taken: in a forked child, a lock's holder may be gone.
 #[inline]
 pub(crate) fn ensure_usable() -> CudaResult<()> {
@@ -134,7 +139,7 @@ pub(crate) fn ensure_usable() -> CudaResult<()> {
             "cuda-safe can't be called from a host function, or from inside work that it is queuing"
         );
     }
-    if is_forked() || RESTRICTED.get() { refusal() } else { Ok(()) }
+    if is_usable() { Ok(()) } else { refusal() }
 }
 
 /// While it lives, this thread's calls to the crate fail and its drops are put off.

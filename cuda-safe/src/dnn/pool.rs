@@ -72,6 +72,9 @@ impl Pool2d {
                 );
             }
         }
+        if self.layout == Layout::Nchw && self.input[2..] == [1, 1] && [height, width] != [1, 1] {
+            invalid!("an input whose height and width are 1 can give a larger output only in NHWC");
+        }
         let output = [batch, channels, height, width];
         Dense("output", NCHW, output).count().map(|_| output)
     }

@@ -1,6 +1,7 @@
 //! The one launch path.
 
-use std::{iter, slice};
+use std::ffi::c_void;
+use std::iter;
 
 use super::args::Arg;
 use super::{Function, KernelArgs, LaunchOptions, limits};
@@ -95,7 +96,7 @@ impl<'a> Launch<'a> {
         &self,
         function: &'a Function,
         args: &'a [Arg<'a>],
-    ) -> CudaResult<Uses<'a>> {
+    ) -> CudaResult<impl Iterator<Item = Use<'a>> + Clone + use<'a>> {
         if let Some(sizes) = function.parameter_sizes()
             && (sizes.len() != args.len()
                 || iter::zip(sizes, args).any(|(&size, arg)| size != arg.size()))
@@ -106,41 +107,8 @@ impl<'a> Launch<'a> {
         if !self.options.is_plain() {
             self.admit_options(function)?;
         }
-        Ok(Uses { module: Some(function.module_use()), args: args.iter(), more: self.uses.iter() })
-    }
-}
-
-/// The uses of a launch. A chain of the standard adapters would triple the cost of going over them.
-#[derive(Clone)]
-pub(crate) struct Uses<'a> {
-    module: Option<Use<'a>>,
-    args: slice::Iter<'a, Arg<'a>>,
-    more: slice::Iter<'a, Use<'a>>,
-}
-
-impl<'a> Iterator for Uses<'a> {
-    type Item = Use<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Use<'a>> {
-        let next = self.module.take().or_else(|| self.args.find_map(Arg::used));
-        next.or_else(|| self.more.next().copied())
-    }
-
-    #[inline(always)]
-    fn fold<B, F: FnMut(B, Use<'a>) -> B>(self, mut value: B, mut step: F) -> B {
-        if let Some(module) = self.module {
-            value = step(value, module);
-        }
-        for arg in self.args {
-            if let Some(used) = arg.used() {
-                value = step(value, used);
-            }
-        }
-        for &used in self.more {
-            value = step(value, used);
-        }
-        value
+        let declared = args.iter().filter_map(Arg::used).chain(self.uses.iter().copied());
+        Ok(iter::once(function.module_use()).chain(declared))
     }
 }
 
@@ -193,14 +161,32 @@ impl Stream {
         launch: Launch<'_>,
         args: impl KernelArgs,
     ) -> CudaResult<()> {
-        args.with(|args, pointers| {
-            self.submit_unbound(false, launch.prepare(function, args)?, |driver| {
+        // SAFETY: the contract is the same.
+        args.with(|args, pointers| unsafe { self.launch_any(function, &launch, args, pointers) })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), and the `pointers` are to the arguments.
+    #[inline(always)]
+    unsafe fn launch_any<'a>(
+        &self,
+        function: &'a Function,
+        launch: &Launch<'a>,
+        args: &'a [Arg<'a>],
+        pointers: &mut [*mut c_void],
+    ) -> CudaResult<()> {
+        self.submit_unbound(
+            false,
+            launch.prepare(function, args)?,
+            #[inline(always)]
+            move |driver| {
                 args.iter().try_for_each(|arg| arg.confirm(self.context()))?;
-                // SAFETY: the pointers are to the arguments, and the caller vouches for the kernel.
+                // SAFETY: the caller vouches for the kernel and the pointers.
                 unsafe { launch.issue((driver, self.as_raw()), function, pointers.as_mut_ptr()) }
-                    .map_err(|error| limits::explain(error, function, &launch))
-            })
-        })?;
+                    .map_err(|error| limits::explain(error, function, launch))
+            },
+        )?;
         self.check_queued(|| format!("the kernel `{}`", function.name()))
     }
 }

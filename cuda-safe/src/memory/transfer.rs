@@ -85,10 +85,15 @@ impl Stream {
         // With no context current, the driver refuses a copy that reaches over two mappings.
         let may_span =
             |end: &End| end.place.unified() % SMALLEST_PAGE + bytes as u64 > SMALLEST_PAGE;
-        self.submit_unbound(may_span(to) || may_span(from), to.uses_with(from), |driver| {
-            // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
-            unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) }
-        })
+        self.submit_unbound(
+            may_span(to) || may_span(from),
+            to.uses_with(from),
+            #[inline(always)]
+            move |driver| {
+                // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
+                unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) }
+            },
+        )
     }
 
     /// Returns only once the stream's work has ended or been stopped by a fault.

@@ -26,6 +26,7 @@ use super::{Stream, Turn, Use};
 use crate::device::process::{Restriction, RunDeferred};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::sync::{MutexGuard, lock};
+use crate::util::rarely;
 
 type OtherTurns<'a> = Vec<MutexGuard<'a, Vec<Spare>>>;
 
@@ -71,17 +72,24 @@ impl Stream {
     }
 
     /// [`enqueue`](Self::enqueue) for our own work, which needs no restriction.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn submit<'u, R>(
         &self,
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        self.submit_unbound(true, uses, work)
+        let driver = self.context.raw().enter()?;
+        if is_capturing() {
+            return with_capture(|capture| capture.submit(self, uses, work));
+        }
+        self.submit_now(&driver, uses, work)
     }
 
     /// [`submit`](Self::submit) for a launch or a copy. Unless it `needs_context`, the driver can
     /// queue it with none current. Making one so costs a sixth of a launch when threads contend.
+    ///
+    /// The driver's call empties the instruction cache, so the price of the usual case is the
+    /// length of its code. It is inlined whole, and all else is kept out of it.
     #[inline(always)]
     pub(crate) fn submit_unbound<'u, R>(
         &self,
@@ -90,11 +98,10 @@ impl Stream {
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
         let is_ordinary = self.timeline.is_owned() & self.green.is_none();
-        let driver = self.context.raw().enter_unless(is_ordinary & !needs_context)?;
-        if is_capturing() {
-            return with_capture(|capture| capture.submit(self, uses, work));
+        match self.context.raw().ready(is_ordinary & !needs_context) {
+            Some(driver) if !is_capturing() => self.submit_now(driver, uses, work),
+            _ => rarely(|| self.submit(uses, work)),
         }
-        self.submit_now(&driver, uses, work)
     }
 
     /// Counts what others have queued here as making the `uses`, whether or not this thread is
@@ -114,16 +121,18 @@ impl Stream {
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        let mut crowded = Vec::new();
-        let outcome = {
-            let mut _turn = self.take_turn(driver)?;
-            if !self.note_leased(&_turn, uses.clone())? {
-                _turn = self.claim_all(_turn, driver, uses, &mut crowded)?;
-            }
-            work(driver)
-        };
-        crowded.iter().for_each(|record| record.prune());
-        outcome
+        let turn = self.take_turn(driver)?;
+        if self.note_leased(&turn, uses.clone())? {
+            return work(driver);
+        }
+        rarely(move || {
+            let mut crowded = Vec::new();
+            let turn = self.claim_all(turn, driver, uses, &mut crowded)?;
+            let outcome = work(driver);
+            drop(turn);
+            crowded.into_iter().for_each(Record::prune);
+            outcome
+        })
     }
 
     /// Queues a call that uses no record and must stay out of every capture, such as an allocation.
@@ -179,16 +188,11 @@ impl Stream {
         turn: &Turn<'_>,
         uses: impl Iterator<Item = Use<'u>>,
     ) -> CudaResult<bool> {
-        let _leases = lock(&self.timeline.leases);
-        // `try_fold` can't be specialised by a launch's iterator.
-        #[allow(clippy::manual_try_fold)]
-        uses.fold(
-            Ok(true),
-            #[inline(always)]
-            |all, Use { resource, access, .. }| {
-                Ok(all? & resource.admit(&self.context, access)?.lease.note(turn, access))
-            },
-        )
+        let (_leases, mut all) = (lock(&self.timeline.leases), true);
+        for Use { resource, access, .. } in uses {
+            all &= resource.admit(&self.context, access)?.lease.note(turn, access);
+        }
+        Ok(all)
     }
 
     /// Enters the uses in their records, or stops at streams that are racing for one of them.
@@ -231,7 +235,6 @@ impl Stream {
 
     /// Enters the other uses, and gives the turn to queue them in. Against rivals it starts again
     /// with their turns too. Each round holds more of them, so it ends.
-    #[inline(never)]
     fn claim_all<'s, 'u>(
         &'s self,
         mut turn: Turn<'s>,
@@ -250,7 +253,7 @@ impl Stream {
             rivals = self.claim(driver, &mut turn, uses.clone(), &held, crowded)?;
             drop(guards);
         }
-        turn.behind.extend(held.into_iter().map(|stream| Point { stream, ticket: 0 }));
+        turn.behind.0.extend(held.into_iter().map(|stream| Point { stream, ticket: 0 }));
         Ok(turn)
     }
 

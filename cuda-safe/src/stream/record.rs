@@ -120,7 +120,7 @@ impl State {
         }
         // These may be their streams' last holders, so they are dropped outside the locks.
         let former = self.home.replace(turn.point());
-        turn.behind.extend(former.into_iter().chain(self.readers.drain(..)));
+        turn.behind.0.extend(former.into_iter().chain(self.readers.drain(..)));
         Claim::Made
     }
 }

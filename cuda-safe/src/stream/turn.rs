@@ -1,5 +1,6 @@
 //! A thread's hold on a stream while it queues one operation.
 
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -9,6 +10,7 @@ use super::spare::Spare;
 use super::timeline::{Point, Ticket, Timeline};
 use crate::error::{CudaResult, call, refuse};
 use crate::sync::{MutexGuard, lock, try_lock};
+use crate::util::rarely;
 
 /// The right to queue one operation on a stream.
 pub(crate) struct Turn<'a> {
@@ -18,7 +20,21 @@ pub(crate) struct Turn<'a> {
     pub(crate) ticket: Ticket,
     pub(super) wants_mark: bool,
     /// What this operation is known to follow.
-    pub(super) behind: Vec<Point>,
+    pub(super) behind: Behind,
+}
+
+/// Points, whose drop is one comparison while there have been none.
+#[derive(Default)]
+pub(super) struct Behind(pub(super) ManuallyDrop<Vec<Point>>);
+
+impl Drop for Behind {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.capacity() > 0 {
+            let points = mem::take(&mut *self.0);
+            rarely(move || drop(points));
+        }
+    }
 }
 
 impl<'a> Turn<'a> {
@@ -43,7 +59,7 @@ impl<'a> Turn<'a> {
     #[inline]
     fn with(stream: &'a Arc<Timeline>, spare: MutexGuard<'a, Vec<Spare>>) -> Self {
         let ticket = stream.queued.load(Relaxed) + 1;
-        Self { spare, stream, ticket, wants_mark: !stream.is_owned(), behind: Vec::new() }
+        Self { spare, stream, ticket, wants_mark: !stream.is_owned(), behind: Behind::default() }
     }
 
     #[inline]
@@ -65,7 +81,7 @@ impl<'a> Turn<'a> {
 
     pub(super) fn is_behind(&self, stream: &Arc<Timeline>, ticket: Ticket) -> bool {
         Arc::ptr_eq(stream, self.stream)
-            || self.behind.iter().any(|point| point.is_on(stream) && point.ticket >= ticket)
+            || self.behind.0.iter().any(|point| point.is_on(stream) && point.ticket >= ticket)
     }
 
     /// Makes the stream wait, on the device, for an operation that has been queued whole.
@@ -75,7 +91,7 @@ impl<'a> Turn<'a> {
         {
             // SAFETY: `earlier` keeps the event alive, and the turn's holder the stream.
             unsafe { call!(driver.cuStreamWaitEvent(self.stream.as_raw(), event, 0)) }?;
-            self.behind.push(Point { stream: Arc::clone(&earlier.stream), ticket });
+            self.behind.0.push(Point { stream: Arc::clone(&earlier.stream), ticket });
         }
         Ok(())
     }

@@ -81,6 +81,8 @@ fn pool<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
         (Pooling::Max, [2, 16, 8, 8], [3, 3], [2, 2], [1, 1], 0),
         (Pooling::Max, [3, 3, 7, 9], [2, 3], [1, 2], [1, 0], 1),
         (Pooling::Max, [3, 4, 7, 9], [2, 3], [1, 2], [1, 0], 2),
+        (Pooling::Max, [2, 8, 1, 1], [3, 3], [1, 1], [1, 1], 0),
+        (Pooling::Max, [1, 2, 3, 1], [3, 1], [1, 1], [0, 0], 0),
         (Pooling::Average, [2, 8, 7, 7], [7, 7], [7, 7], [0, 0], 0),
         (Pooling::Average, [1, 1, 5, 6], [3, 2], [2, 1], [1, 1], 0),
         (Pooling::AverageWithoutPadding, [2, 5, 5, 6], [3, 3], [2, 1], [1, 1], 0),

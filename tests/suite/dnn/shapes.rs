@@ -134,6 +134,8 @@ fn other_layers_that_do_not_fit_name_the_dimension() -> Outcome {
     invalid(bench.pool(pool, [12, 47]), &["input (", "has 48", "47"]);
     invalid(bench.pool(pool, [13, 48]), &["output (batch 1, channels 2, height 2, width 3)"]);
     invalid(bench.pool(pool.padding([0, 2]), [12, 48]), &["padding in width is 2"]);
+    let of_one_pixel = Pool2d::new(Pooling::Max, [1, 2, 1, 1], [2, 2]).stride([1, 1]);
+    invalid(bench.pool(of_one_pixel.padding([1, 1]), [8, 2]), &["only in NHWC"]);
     invalid(
         bench.softmax(Softmax::new(2, 3).inner(4), [24, 6]),
         &["rows 2, length 3, inner size 4"],

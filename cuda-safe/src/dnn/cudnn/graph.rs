@@ -17,6 +17,7 @@ const INPUT: usize = 1;
 const FILTER: usize = 2;
 const BIAS: usize = 3;
 const RESIDUAL: usize = 4;
+const FIRST_VIRTUAL: usize = 5;
 
 /// What is computed in, whatever is stored.
 const FLOAT: cudnnDataType_t = cudnnDataType_t::CUDNN_DATA_FLOAT;
@@ -65,7 +66,7 @@ pub(super) fn operations(cudnn: &'static Table, problem: Problem) -> DnnResult<V
     let builder = Builder { cudnn, problem };
     match problem.operation {
         Operation::Conv { conv, output, relu } => builder.conv(conv, output, relu),
-        Operation::Pool { pool, output } => Ok(vec![builder.pool(pool, output)?]),
+        Operation::Pool { pool, output } => builder.pool(pool, output),
         Operation::Activation { activation, rows, columns } => {
             // As a batch of one matrix: as an image, no engine takes a single channel.
             let matrix = |id| builder.tensor(id, [1, rows, columns], [rows * columns, columns, 1]);
@@ -158,7 +159,7 @@ impl Builder {
             }
         }
         steps.extend(relu.then_some((mode(Activation::Relu), None)));
-        let mut ids = (RESIDUAL + 1..).take(steps.len());
+        let mut ids = (FIRST_VIRTUAL..).take(steps.len());
         let mut next_result = || image(ids.next().unwrap_or(OUTPUT), output);
 
         let window = describe!(
@@ -194,7 +195,7 @@ impl Builder {
         Ok(nodes)
     }
 
-    fn pool(&self, pool: Pool2d, output: [usize; 4]) -> DnnResult<Node> {
+    fn pool(&self, pool: Pool2d, output: [usize; 4]) -> DnnResult<Vec<Node>> {
         let mode = match pool.pooling {
             Pooling::Max => Resample::CUDNN_RESAMPLE_MAXPOOL,
             Pooling::Average => Resample::CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING,
@@ -217,17 +218,29 @@ impl Builder {
                 CUDNN_ATTR_RESAMPLE_POST_PADDINGS: wide(pool.window.padding)[..],
             }
         );
-        Ok(describe!(
+        // Where the layouts coincide, cuDNN has engines for only one description.
+        let layout = match pool.input {
+            [_, _, 1, 1] => Layout::Nhwc,
+            [_, 1, _, _] => Layout::Nchw,
+            _ => pool.layout,
+        };
+        // The engine for a lone pooling in NHWC takes `bf16` for `f32`, and writes beyond the
+        // output. A second step rules it out.
+        let has_second_step = layout == Layout::Nhwc && self.problem.element == Type::Bf16;
+        let image = |id, shape| self.image(id, shape, layout);
+        let result = image(if has_second_step { FIRST_VIRTUAL } else { OUTPUT }, output)?;
+        let mut nodes = vec![describe!(
             self.cudnn,
             CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR {
-                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC: self.image(
-                    INPUT,
-                    pool.input,
-                    pool.layout
-                )?,
-                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC: self.image(OUTPUT, output, pool.layout)?,
+                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC: image(INPUT, pool.input)?,
+                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC: result,
                 CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC: window,
             }
-        ))
+        )];
+        if has_second_step {
+            let identity = Pointwise::CUDNN_POINTWISE_IDENTITY;
+            nodes.push(self.pointwise(identity, result, None, image(OUTPUT, output)?)?);
+        }
+        Ok(nodes)
     }
 }

@@ -112,6 +112,7 @@ impl Run<'_, '_> {
         let function = one(node, Name::CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
         let apply = |activation| x.map(|value| activate(activation, value));
         let y = match Pointwise(one(function, Name::CUDNN_ATTR_POINTWISE_MODE) as u32) {
+            Pointwise::CUDNN_POINTWISE_IDENTITY => x.map(|value| value),
             Pointwise::CUDNN_POINTWISE_RELU_FWD => apply(Activation::Relu),
             Pointwise::CUDNN_POINTWISE_GELU_FWD => apply(Activation::Gelu),
             Pointwise::CUDNN_POINTWISE_GELU_APPROX_TANH_FWD => apply(Activation::GeluTanh),
