@@ -1,7 +1,7 @@
 //! The one launch path.
 
 use std::ffi::c_void;
-use std::iter;
+use std::{iter, slice};
 
 use super::args::Arg;
 use super::{Function, KernelArgs, LaunchOptions, limits};
@@ -96,7 +96,7 @@ impl<'a> Launch<'a> {
         &self,
         function: &'a Function,
         args: &'a [Arg<'a>],
-    ) -> CudaResult<impl Iterator<Item = Use<'a>> + Clone + use<'a>> {
+    ) -> CudaResult<Uses<'a>> {
         if let Some(sizes) = function.parameter_sizes()
             && (sizes.len() != args.len()
                 || iter::zip(sizes, args).any(|(&size, arg)| size != arg.size()))
@@ -107,8 +107,25 @@ impl<'a> Launch<'a> {
         if !self.options.is_plain() {
             self.admit_options(function)?;
         }
-        let declared = args.iter().filter_map(Arg::used).chain(self.uses.iter().copied());
-        Ok(iter::once(function.module_use()).chain(declared))
+        Ok(Uses { module: Some(function.module_use()), args: args.iter(), more: self.uses.iter() })
+    }
+}
+
+/// The uses of a launch, in less code than a chain of the standard adapters takes.
+#[derive(Clone)]
+pub(crate) struct Uses<'a> {
+    module: Option<Use<'a>>,
+    args: slice::Iter<'a, Arg<'a>>,
+    more: slice::Iter<'a, Use<'a>>,
+}
+
+impl<'a> Iterator for Uses<'a> {
+    type Item = Use<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Use<'a>> {
+        let next = self.module.take().or_else(|| self.args.find_map(Arg::used));
+        next.or_else(|| self.more.next().copied())
     }
 }
 
