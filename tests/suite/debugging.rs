@@ -154,6 +154,10 @@ fn the_report_lists_what_is_still_held() -> Outcome {
     let report = debug::live_allocations()?;
     let heading = format!("live allocations: 4, of {} bytes", 16288 + page);
     assert!(report.to_string().starts_with(&heading), "{report}");
+    assert!(
+        report.to_string().ends_with(&format!(" {page} bytes: Physical, device 0")),
+        "{report}"
+    );
     assert!(format!("{report:#}").lines().count() > report.to_string().lines().count());
 
     let graph = rig.a.capture(|s| s.fill(&mut x, 1))?;

@@ -39,7 +39,7 @@ pub struct LiveAllocation {
     pub kind: MemoryKind,
     /// The device of its context.
     pub device: Device,
-    /// Its first address. For pinned memory, that is the host's.
+    /// Its first address. For pinned memory, that is the host's, and a physical handle has 0.
     pub address: CUdeviceptr,
     /// Its size. For host memory, that is the size of its block, which may be rounded up.
     pub bytes: usize,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::context::ledger::{self, LiveAllocation};
+use crate::context::ledger::{self, LiveAllocation, MemoryKind};
 use crate::device::process::ensure_usable;
 use crate::error::CudaResult;
 
@@ -46,11 +46,11 @@ impl fmt::Display for AllocationReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "live allocations: {}, of {} bytes", self.allocations.len(), self.bytes())?;
         for LiveAllocation { kind, device, address, bytes, backtrace } in &self.allocations {
-            write!(
-                f,
-                "\n{bytes:>14} bytes at {address:#x}: {kind:?}, device {}",
-                device.ordinal()
-            )?;
+            write!(f, "\n{bytes:>14} bytes")?;
+            if *kind != MemoryKind::Physical {
+                write!(f, " at {address:#x}")?;
+            }
+            write!(f, ": {kind:?}, device {}", device.ordinal())?;
             if f.alternate() {
                 write!(f, "\n{}", backtrace.to_string().trim_end())?;
             }

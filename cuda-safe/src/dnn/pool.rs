@@ -54,7 +54,8 @@ impl Pool2d {
         Self { window: Window { padding, ..self.window }, ..self }
     }
 
-    /// The layout of the input and the output. For NHWC, cuDNN compiles a kernel with NVRTC.
+    /// The layout of the input and the output. For NHWC, and for an input of 1 × 1, cuDNN compiles
+    /// a kernel with NVRTC.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
     }
@@ -72,7 +73,8 @@ impl Pool2d {
                 );
             }
         }
-        if self.layout == Layout::Nchw && self.input[2..] == [1, 1] && [height, width] != [1, 1] {
+        let is_one_pixel = self.input[2..] == [1, 1] && channels > 1;
+        if self.layout == Layout::Nchw && is_one_pixel && [height, width] != [1, 1] {
             invalid!("an input whose height and width are 1 can give a larger output only in NHWC");
         }
         let output = [batch, channels, height, width];

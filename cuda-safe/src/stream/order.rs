@@ -86,7 +86,7 @@ impl Stream {
     }
 
     /// [`submit`](Self::submit) for a launch or a copy. Unless it `needs_context`, the driver can
-    /// queue it with none current. Making one so costs a sixth of a launch when threads contend.
+    /// queue it with none current. A push would cost a sixth of a launch when threads contend.
     ///
     /// The driver's call empties the instruction cache, so the price of the usual case is the
     /// length of its code. It is inlined whole, and all else is kept out of it.
@@ -237,13 +237,15 @@ impl Stream {
     /// with their turns too. Each round holds more of them, so it ends.
     fn claim_all<'s, 'u>(
         &'s self,
-        mut turn: Turn<'s>,
+        turn: Turn<'s>,
         driver: &Driver,
         uses: impl Iterator<Item = Use<'u>> + Clone,
         crowded: &mut Vec<&'u Record>,
     ) -> CudaResult<Turn<'s>> {
-        let mut rivals = self.claim(driver, &mut turn, uses.clone(), &[], crowded)?;
+        // These may be their streams' last holders, so after an error the turn ends first.
         let mut held = Vec::new();
+        let mut turn = turn;
+        let mut rivals = self.claim(driver, &mut turn, uses.clone(), &[], crowded)?;
         while !rivals.is_empty() {
             drop(turn);
             held.append(&mut rivals);

@@ -1,5 +1,5 @@
-//! Who used a piece of memory last. A record only keeps the account: it calls no driver, so its
-//! lock is held for a few instructions.
+//! Who used a piece of memory last. A record only keeps the account: its lock is never held while
+//! work is queued or waited for.
 
 use std::mem;
 use std::sync::Arc;
@@ -16,6 +16,10 @@ use crate::sync::{Mutex, MutexGuard, lock};
 /// After a hand-over, this many uses are each followed by an event. Memory that keeps changing
 /// streams keeps its events; weights that are only read, or a buffer that settles, lose them.
 const MARKED_USES: u32 = 256;
+
+/// A lease passes to another reader after this many reads that it didn't cover, so that a stream
+/// which has gone quiet doesn't keep it.
+const MISSES: u8 = 64;
 
 /// Readers whose work has ended are looked for at this count, and at each doubling of it.
 const CROWD: usize = 32;
@@ -42,6 +46,7 @@ struct State {
     /// The last use on each other stream that has read since. Each is behind the write.
     readers: Vec<Point>,
     marked_uses: u32,
+    misses: u8,
     every_use_writes: bool,
     host_readers: usize,
     host_writer: bool,
@@ -143,9 +148,13 @@ impl Record {
     fn state_for(&self, access: Access) -> MutexGuard<'_, State> {
         let mut state = lock(&self.state);
         if self.lease.conflicts_with(access) {
-            state.absorb(&self.lease, |holder| Some(lock(&holder.leases)));
+            self.end_lease(&mut state);
         }
         state
+    }
+
+    fn end_lease(&self, state: &mut State) {
+        state.absorb(&self.lease, |holder| Some(lock(&holder.leases)));
     }
 
     /// Records the use, if the turn's stream is behind all that it conflicts with.
@@ -163,13 +172,24 @@ impl Record {
             }
             Access::Write => state.home.as_mut().filter(own).filter(|_| state.readers.is_empty()),
         };
-        let Some(last_use) = last_use else { return Ok(state.hand_over(turn, access)) };
+        let Some(last_use) = last_use else {
+            let claim = state.hand_over(turn, access);
+            // Leased uses are followed by no event.
+            if state.marked_uses > 0 {
+                self.end_lease(state);
+            }
+            return Ok(claim);
+        };
         last_use.ticket = turn.ticket;
         if access == Access::Write {
             state.written = turn.ticket;
         }
         state.spend_mark(turn);
         if state.marked_uses == 0 {
+            state.misses = (state.misses + 1) % MISSES;
+            if state.misses == 0 {
+                self.end_lease(state);
+            }
             self.lease.offer(turn.stream, access);
         }
         Ok(Claim::Made)
@@ -252,6 +272,7 @@ impl Record {
             let pending = state.pending(access);
             if !pending.is_empty() {
                 state.marked_uses = MARKED_USES;
+                self.end_lease(&mut state);
             }
             pending
         };
