@@ -7,7 +7,7 @@ use cuda_sys::{CUjitInputType, CUlinkState_st};
 
 use super::jit::Jit;
 use super::module::c_name;
-use super::{Diagnostic, Image, JitOptions, binary, log};
+use super::{Diagnostic, Image, JitOptions, Severity, binary, log};
 use crate::context::Context;
 use crate::device::process::{quietly, when_allowed};
 use crate::error::{CudaError, CudaResult, call, refuse};
@@ -118,13 +118,22 @@ impl Linker {
         }
         let driver = self.context.raw().enter_relaxed()?;
         let (mut cubin, mut len) = (ptr::null_mut(), 0);
-        // SAFETY: the link is ours, and owns the cubin that it gives until it is destroyed.
-        let image = unsafe {
-            call!(driver.cuLinkComplete(self.handle.get(), &mut cubin, &mut len))
-                .map_err(|error| error.during("linking").with_log(self.jit.log()))?;
-            Image::copy(slice::from_raw_parts(cubin.cast(), len))
-        };
-        Ok(Linked { image, log: self.jit.log() })
+        // SAFETY: the link is ours, and the call writes a pointer and a size.
+        let outcome =
+            unsafe { call!(driver.cuLinkComplete(self.handle.get(), &mut cubin, &mut len)) };
+        let log = self.jit.log();
+        let outcome = outcome.and_then(|()| {
+            // Driver 580 may log an undefined reference, and still report success.
+            if log::parse(&log).iter().any(|entry| entry.severity == Severity::Error) {
+                refuse!(InvalidImage, "the linker logged an error");
+            }
+            Ok(())
+        });
+        if let Err(error) = outcome {
+            return Err(error.during("linking").with_log(log));
+        }
+        // SAFETY: the link owns that cubin until it is destroyed.
+        Ok(Linked { image: Image::copy(unsafe { slice::from_raw_parts(cubin.cast(), len) }), log })
     }
 
     /// `len` is the image's, with or without its NUL.
