@@ -88,8 +88,8 @@ impl Stream {
     /// [`submit`](Self::submit) for a launch or a copy. Unless it `needs_context`, the driver can
     /// queue it with none current. A push would cost a sixth of a launch when threads contend.
     ///
-    /// The driver's call empties the instruction cache, so the price of the usual case is the
-    /// length of its code. It is inlined whole, and all else is kept out of it.
+    /// Between the driver's calls, each instruction here costs more than twice what it does in a
+    /// loop. So the usual case is inlined whole, and all else is kept out of it.
     #[inline(always)]
     pub(crate) fn submit_unbound<'u, R>(
         &self,
