@@ -11,7 +11,7 @@ pub const GIB: usize = 1 << 30;
 
 /// Longer arrays are cleared and compared by a thread for each piece of so many words, or that
 /// would take longer than the copies that are measured.
-const PIECE: usize = 64 * MIB / size_of::<u32>();
+const PIECE: usize = 16 * MIB / size_of::<u32>();
 
 /// `bytes` bytes of random words.
 pub fn random(bytes: usize) -> Vec<u32> {

@@ -1,5 +1,6 @@
 //! The method: contenders take turns, round after round, and each gets its median.
 
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,10 @@ const MIN_ROUNDS: usize = 11;
 const MIN_TIME: Duration = Duration::from_millis(1500);
 /// After this, a row stops waiting for the noise to fall.
 const MAX_TIME: Duration = Duration::from_secs(8);
+/// A row whose ratio is too near its bound to call, on either side, goes on for this long.
+const MAX_TIME_IN_DOUBT: Duration = Duration::from_secs(30);
+/// Rounds run at each of this many depths of the stack in turn, which span a page.
+const DEPTHS: usize = 64;
 
 /// One run of a row.
 pub struct Trial<'a> {
@@ -45,7 +50,8 @@ impl Trial<'_> {
                 for index in order(self.row.contenders.len(), figures.rounds) {
                     let (who, values) = &mut figures.values[index];
                     self.prepare_thread(*who)?;
-                    let value = turn(*who).context(who.name)?;
+                    let value =
+                        deeper(figures.rounds % DEPTHS, &mut || turn(*who)).context(who.name)?;
                     values.insert(values.partition_point(|&other| other < value), value);
                 }
                 figures.rounds += 1;
@@ -56,8 +62,9 @@ impl Trial<'_> {
         };
         rounds_until(&|_, time| time >= WARM_UP)?;
         rounds_until(&|figures, time| {
-            let settled = time >= MIN_TIME && figures.is_quiet(self.row);
-            figures.rounds >= MIN_ROUNDS && (settled || time >= MAX_TIME)
+            let is_quiet = figures.is_quiet(self.row) || time >= MAX_TIME;
+            let is_decided = figures.is_decided(self.row) || time >= MAX_TIME_IN_DOUBT;
+            figures.rounds >= MIN_ROUNDS && time >= MIN_TIME && is_quiet && is_decided
         })
     }
 
@@ -65,6 +72,16 @@ impl Trial<'_> {
     pub fn prepare_thread(&self, who: Contender) -> Result<()> {
         raw::set_current(who.current.then_some(self.context))
     }
+}
+
+/// Runs `work` so many frames further down. Where the stack lies in its page is chance, and would
+/// otherwise favour one contender for the whole of a process.
+#[inline(never)]
+fn deeper(frames: usize, work: &mut dyn FnMut() -> Result<f64>) -> Result<f64> {
+    let padding = [0_u8; 32];
+    let value = if frames == 0 { work() } else { deeper(frames - 1, work) };
+    black_box(&padding);
+    value
 }
 
 /// Rotates with each round, and turns about after each full rotation, so that no contender always
@@ -123,6 +140,13 @@ impl Figures {
 
     pub fn keeps_bound(&self, row: &Row) -> bool {
         row.bound.admits(self.ratio(row), self.spread())
+    }
+
+    /// Whether the verdict holds with the ratio moved by about two standard errors either way.
+    fn is_decided(&self, row: &Row) -> bool {
+        let (ratio, spread) = (self.ratio(row), self.spread());
+        let doubt = 3.0 * ratio * spread / (self.rounds as f64).sqrt();
+        row.bound.admits(ratio - doubt, spread) == row.bound.admits(ratio + doubt, spread)
     }
 
     pub fn is_quiet(&self, row: &Row) -> bool {

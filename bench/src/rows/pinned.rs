@@ -79,13 +79,13 @@ fn download(trial: &Trial) -> Result<Figures> {
 
     trial.measure(|who| {
         if who.api == Api::Cudarc {
-            peer_to.as_mut_slice()?.fill(0);
+            data::clear(peer_to.as_mut_slice()?);
             let rate = rate(|| {
                 peer.memcpy_dtoh(&peer_from, &mut peer_to).and_then(|()| peer.synchronize())
             })?;
             return data::check(peer_to.as_slice()?, &words).map(|()| rate);
         }
-        to.write()?.fill(0);
+        data::clear(&mut to.write()?);
         let rate = if who.api == Api::Ours {
             rate(|| stream.copy(&mut to, &from).and_then(|()| stream.synchronize()))?
         } else {

@@ -76,12 +76,15 @@ impl RawContext {
     /// allocating, freeing, querying and waiting.
     #[inline]
     pub(crate) fn enter_relaxed(&self) -> CudaResult<Current> {
-        let mut current = self.enter()?;
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the call swaps one value with the thread's own, and the guard swaps it back.
-        unsafe { call!(current.cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-        current.mode = Some(mode);
-        Ok(current)
+        self.enter()?.relaxed()
+    }
+
+    /// As [`enter_relaxed`](Self::enter_relaxed), with no push where it is [`ready`](Self::ready).
+    #[inline]
+    pub(crate) fn enter_relaxed_unless(&self, need_only_a_stream: bool) -> CudaResult<Current> {
+        let as_it_is =
+            |driver| Ok(Current { driver, pushed: false, mode: None, not_send: PhantomData });
+        self.ready(need_only_a_stream).map_or_else(|| self.enter(), as_it_is)?.relaxed()
     }
 
     /// Runs a destructor's driver call with the context current, and logs its failure.
@@ -123,7 +126,7 @@ impl fmt::Debug for RawContext {
     }
 }
 
-/// The driver, with a context current. Dropping it puts the caller's state back.
+/// The driver, with a context current if its calls need one. Dropping it puts the caller's state back.
 pub(crate) struct Current {
     driver: &'static Driver,
     pushed: bool,
@@ -144,6 +147,15 @@ impl Current {
             unsafe { call!(driver.cuCtxPushCurrent_v2(context)) }?;
         }
         Ok(Self { driver, pushed, mode: None, not_send: PhantomData })
+    }
+
+    #[inline]
+    fn relaxed(mut self) -> CudaResult<Self> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the call swaps one value with the thread's own, and the guard swaps it back.
+        unsafe { call!(self.cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        self.mode = Some(mode);
+        Ok(self)
     }
 
     /// The guard for a context that the driver has just pushed for us.

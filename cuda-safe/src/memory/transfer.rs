@@ -65,9 +65,7 @@ impl Stream {
         ensure_usable()?;
         refuse_in_capture("a copy of a plain slice, or within the host's memory,")?;
         self.drain()?;
-        to.uses_with(from).try_for_each(|used| {
-            used.resource.admit(self.context(), used.access)?.wait(used.access)
-        })
+        to.uses_with(from).try_for_each(|used| self.wait_for_others(used))
     }
 
     /// # Safety

@@ -97,8 +97,7 @@ impl Stream {
         uses: impl Iterator<Item = Use<'u>> + Clone,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        let is_ordinary = self.timeline.is_owned() & self.green.is_none();
-        match self.context.raw().ready(is_ordinary & !needs_context) {
+        match self.context.raw().ready(self.timeline.is_ordinary() & !needs_context) {
             Some(driver) if !is_capturing() => self.submit_now(driver, uses, work),
             _ => rarely(|| self.submit(uses, work)),
         }
@@ -133,6 +132,13 @@ impl Stream {
             crowded.into_iter().for_each(Record::prune);
             outcome
         })
+    }
+
+    /// Waits on the host for the work that a use must follow, unless this stream follows it already.
+    #[inline]
+    pub(crate) fn wait_for_others(&self, Use { resource, access, .. }: Use<'_>) -> CudaResult<()> {
+        let record = resource.admit(&self.context, access)?;
+        if record.lease.covers(&self.timeline, access) { Ok(()) } else { record.wait(access) }
     }
 
     /// Queues a call that uses no record and must stay out of every capture, such as an allocation.

@@ -51,7 +51,7 @@ pub(crate) struct Timeline {
     pub(super) allocates: AtomicBool,
     marks: Mutex<Marks>,
     /// A stream must be destroyed before its green context is.
-    _green: Option<Arc<RawGreen>>,
+    green: Option<Arc<RawGreen>>,
 }
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Timeline {
             known_to_pool: AtomicBool::new(false),
             allocates: AtomicBool::new(false),
             marks: Mutex::default(),
-            _green: green,
+            green,
         })
     }
 
@@ -111,6 +111,12 @@ impl Timeline {
     #[inline]
     pub(crate) fn is_owned(&self) -> bool {
         self.owned.load(Relaxed)
+    }
+
+    /// Whether its handle alone names its context to the driver.
+    #[inline]
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.is_owned() & self.green.is_none()
     }
 
     /// Gives the handle up, once all that is queued can be waited for without it.
@@ -184,7 +190,7 @@ impl Timeline {
     }
 
     fn synchronize_through(&self, ticket: Ticket) -> CudaResult<()> {
-        let current = self.context.enter_relaxed()?;
+        let current = self.context.enter_relaxed_unless(self.is_ordinary())?;
         // SAFETY: the stream is alive.
         unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
         self.saw_end(ticket);
