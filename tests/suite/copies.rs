@@ -3,6 +3,7 @@
 use cuda_safe::ErrorCode;
 use cuda_safe::copy::*;
 use cuda_safe::prelude::*;
+use cuda_safe_sim::calls_to;
 
 use crate::harness::*;
 
@@ -12,6 +13,9 @@ pub fn tests() -> Vec<Test> {
         case!(regions_land_at_their_offsets),
         case!(unequal_lengths_give_both_and_write_nothing),
         case!(async_copies_do_not_wait),
+        case!(a_download_into_a_pinned_slice_has_ended_on_return),
+        case!(a_copy_of_a_slice_within_a_page_costs_one_wait_and_no_push)
+            .simulated(|sim| sim.driver_version(13000)),
     ]
 }
 
@@ -86,5 +90,39 @@ fn async_copies_do_not_wait() -> Outcome {
     rig.c.fill(&mut pinned, 0)?;
     stall.assert_pending();
     assert!(*back.read()? == vec![4; len]);
+    Ok(())
+}
+
+/// Unlike one into ordinary memory, the driver only queues such a copy.
+fn a_download_into_a_pinned_slice_has_ended_on_return() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, mut pinned) = (rig.filled(0, 16 * MIB)?, PinnedBuffer::zeroed(&rig.ctx, 16 * MIB)?);
+    let mut slice = pinned.write()?;
+    for (value, len) in [(1, 1), (2, 1000), (3, 16 * MIB)] {
+        rig.stall(&rig.b)?.assert_pending();
+        rig.b.fill(&mut x, value)?;
+        rig.a.copy(&mut slice[..len], &x.slice(..len)?)?;
+        assert!(rig.a.is_idle()? && slice[..len].iter().rev().all(|&word| word == value));
+    }
+    Ok(())
+}
+
+fn a_copy_of_a_slice_within_a_page_costs_one_wait_and_no_push() -> Outcome {
+    let (rig, page, len) = (Rig::new()?, 2 * MIB, MIB / 4);
+    let mut device = DeviceBuffer::<u8>::zeroed(&rig.a, 2 * page)?;
+    let mut host = vec![7; 2 * page];
+    let to_boundary = |address: usize| address.next_multiple_of(page) - address;
+    let starts = [device.as_raw() as usize, host.as_ptr().addr()].map(to_boundary);
+    let (mut device, host) =
+        (device.slice_mut(starts[0]..starts[0] + len)?, &mut host[starts[1]..][..len]);
+    rig.a.synchronize()?;
+
+    let calls = || ["cuStreamSynchronize", "cuCtxPushCurrent_v2"].map(calls_to);
+    let [waits, pushes] = calls();
+    rig.a.copy(&mut device, host)?;
+    host.fill(0);
+    rig.a.copy(host, &device)?;
+    assert_eq!(calls(), [waits + 2, pushes]);
+    assert!(host.iter().all(|&byte| byte == 7));
     Ok(())
 }

@@ -28,7 +28,7 @@ pub(crate) use pool::{Frees, RawPool};
 pub use primary::PrimaryContextState;
 pub use profiler::ProfilerGuard;
 use raw::Ownership;
-pub(crate) use raw::{Current, RawContext};
+pub(crate) use raw::{Current, RawContext, SMALLEST_PAGE};
 use retire::RetireList;
 pub(crate) use retire::{Block, BlockKind, Cost, Fence, Retired};
 

@@ -11,6 +11,10 @@ use crate::device::process::{self, quietly, when_allowed};
 use crate::device::{Device, driver_version};
 use crate::error::{CudaResult, call};
 use crate::util::{Handle, lock};
+use crate::vmm::PhysicalMemoryHandle;
+
+/// Where a stream can stand in for its context, every mapping starts and ends at a multiple of this.
+pub(crate) const SMALLEST_PAGE: u64 = 2 << 20;
 
 /// What we must do when we are done with a context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +42,9 @@ impl RawContext {
         device: Device,
         ownership: Ownership,
     ) -> Self {
-        let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13);
+        let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13)
+            && PhysicalMemoryHandle::granularity(&device)
+                .is_ok_and(|page| page as u64 >= SMALLEST_PAGE);
         let (handle, ownership) = (Handle::new(raw), Mutex::new(ownership));
         Self { handle, device, driver, streams_suffice, ownership }
     }
@@ -79,12 +85,10 @@ impl RawContext {
         self.enter()?.relaxed()
     }
 
-    /// As [`enter_relaxed`](Self::enter_relaxed), with no push where it is [`ready`](Self::ready).
+    /// As [`enter_relaxed`](Self::enter_relaxed), for a thread that is [`ready`](Self::ready).
     #[inline]
-    pub(crate) fn enter_relaxed_unless(&self, need_only_a_stream: bool) -> CudaResult<Current> {
-        let as_it_is =
-            |driver| Ok(Current { driver, pushed: false, mode: None, not_send: PhantomData });
-        self.ready(need_only_a_stream).map_or_else(|| self.enter(), as_it_is)?.relaxed()
+    pub(crate) fn relax(&self) -> CudaResult<Current> {
+        Current { driver: self.driver, pushed: false, mode: None, not_send: PhantomData }.relaxed()
     }
 
     /// Runs a destructor's driver call with the context current, and logs its failure.

@@ -4,12 +4,10 @@ use bytemuck::Pod;
 use cuda_sys::{CUstream, Driver};
 
 use super::end::{CopySource, CopyTarget, End, Place};
+use crate::context::SMALLEST_PAGE;
 use crate::device::process::{ensure_usable, twice};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::stream::{Stream, refuse_in_capture};
-
-/// Every mapping starts and ends at a multiple of this.
-const SMALLEST_PAGE: u64 = 64 << 10;
 
 impl Stream {
     /// Copies all of `from` over all of `to`, which must be as long and not overlap it.
@@ -34,13 +32,15 @@ impl Stream {
         if bytes == 0 {
             return Ok(());
         }
-        // SAFETY: the lengths agree, and `transfer` sees to an end that has no record.
+        // SAFETY: the lengths agree, and `transfer` sees to an end that has no record, which it
+        // refuses in a capture.
         self.transfer(&to, &from, || unsafe {
             if self.try_staged(&to, &from, bytes)? {
-                Ok(())
-            } else {
-                self.queue_copy(&to, &from, bytes)
+                return Ok(());
             }
+            // The driver holds the turn through a copy into ordinary memory anyway.
+            let finish = move || if to.used.is_none() { self.finish_work() } else { Ok(()) };
+            self.queue_copy_then(&to, &from, bytes, finish)
         })
     }
 
@@ -76,6 +76,20 @@ impl Stream {
         if bytes == 0 {
             return Ok(());
         }
+        // SAFETY: our contract includes that one.
+        unsafe { self.queue_copy_then(to, from, bytes, || Ok(())) }
+    }
+
+    /// As [`queue_copy`](Self::queue_copy) of some bytes, with `then` as the last of its work
+    /// unless it is between contexts.
+    #[inline]
+    unsafe fn queue_copy_then(
+        &self,
+        to: &End,
+        from: &End,
+        bytes: usize,
+        then: impl FnOnce() -> CudaResult<()>,
+    ) -> CudaResult<()> {
         if let Some(uses) = self.far_ends(to, from) {
             // SAFETY: our contract includes that one.
             return unsafe { self.copy_afar(uses, bytes) };
@@ -89,7 +103,8 @@ impl Stream {
             #[inline(always)]
             move |driver| {
                 // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
-                unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) }
+                unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) }?;
+                then()
             },
         )
     }

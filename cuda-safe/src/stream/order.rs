@@ -134,6 +134,17 @@ impl Stream {
         })
     }
 
+    /// Waits for the operation from the end of its own `work`, which costs less than a
+    /// [`drain`](Self::drain) after it, but keeps other threads off the stream meanwhile.
+    ///
+    /// # Safety
+    ///
+    /// It is the last call of work that is submitted to this stream outside a capture.
+    #[inline]
+    pub(crate) unsafe fn finish_work(&self) -> CudaResult<()> {
+        self.timeline.finish_turn()
+    }
+
     /// Waits on the host for the work that a use must follow, unless this stream follows it already.
     #[inline]
     pub(crate) fn wait_for_others(&self, Use { resource, access, .. }: Use<'_>) -> CudaResult<()> {

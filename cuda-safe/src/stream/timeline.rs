@@ -190,10 +190,22 @@ impl Timeline {
     }
 
     fn synchronize_through(&self, ticket: Ticket) -> CudaResult<()> {
-        let current = self.context.enter_relaxed_unless(self.is_ordinary())?;
+        let is_ready = self.context.ready(self.is_ordinary()).is_some();
+        let current = if is_ready { self.context.relax() } else { self.context.enter_relaxed() }?;
         // SAFETY: the stream is alive.
         unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
         self.saw_end(ticket);
+        Ok(())
+    }
+
+    /// Waits for the operation that holds the turn, whose work calls this last. The turn keeps
+    /// captures from beginning, and any later ticket from ending first.
+    #[inline]
+    pub(super) fn finish_turn(&self) -> CudaResult<()> {
+        let current = self.context.relax()?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
+        self.ended.store(self.queued.load(Relaxed) + 1, Release);
         Ok(())
     }
 
@@ -207,7 +219,7 @@ impl Timeline {
     pub(super) fn mark_now(&self, ticket: Ticket) {
         // Our own stream can be marked later. A borrowed one may be gone by then, and if it can't
         // be waited for either, `mark_for` reports that to whoever needs this ticket.
-        if self.mark(ticket).is_err() && !self.is_owned() {
+        if !self.has_ended(ticket) && self.mark(ticket).is_err() && !self.is_owned() {
             _ = self.synchronize_through(ticket);
         }
     }
