@@ -30,6 +30,8 @@ pub(crate) struct RawContext {
     pub(super) handle: Handle<CUctx_st>,
     pub(super) device: Device,
     driver: &'static Driver,
+    /// The device's granularity, if it could be read.
+    pub(crate) page: Option<usize>,
     /// Whether calls on a created stream are known to work with no context current.
     streams_suffice: bool,
     ownership: Mutex<Ownership>,
@@ -42,11 +44,11 @@ impl RawContext {
         device: Device,
         ownership: Ownership,
     ) -> Self {
+        let page = PhysicalMemoryHandle::granularity(&device).ok();
         let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13)
-            && PhysicalMemoryHandle::granularity(&device)
-                .is_ok_and(|page| page as u64 >= SMALLEST_PAGE);
+            && page.is_some_and(|page| page as u64 >= SMALLEST_PAGE);
         let (handle, ownership) = (Handle::new(raw), Mutex::new(ownership));
-        Self { handle, device, driver, streams_suffice, ownership }
+        Self { handle, device, driver, page, streams_suffice, ownership }
     }
 
     pub(super) fn retain_primary(device: &Device) -> CudaResult<Self> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
@@ -33,6 +34,7 @@ struct Mapped {
     place: Place,
     grants: Grants,
     context: Context,
+    is_unmapped: AtomicBool,
 }
 
 impl VirtualAddressRange {
@@ -51,6 +53,7 @@ impl VirtualAddressRange {
             physical: Arc::clone(&memory.physical),
             grants: Grants::default(),
             context: self.context.clone(),
+            is_unmapped: AtomicBool::new(false),
         });
         let mut mapping = Mapping { resource: mapped.clone(), mapped };
         if let Some(node) = memory.host_node {
@@ -92,9 +95,11 @@ impl Mapping {
                 );
             }
             self.synchronize()?;
-            let Mapped { reservation, place, context, .. } = &*self.mapped;
+            let Mapped { reservation, place, context, is_unmapped, .. } = &*self.mapped;
             // SAFETY: its work has ended, and we hold the only way to queue more.
-            unsafe { reservation.unmap(&*context.raw().enter_relaxed()?, *place) }
+            unsafe { reservation.unmap(&*context.raw().enter_relaxed()?, *place) }?;
+            is_unmapped.store(true, Relaxed);
+            Ok(())
         };
         unmap().map_err(|error| Kept::new(self, error))
     }
@@ -124,6 +129,9 @@ impl Resource for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
+        if *self.is_unmapped.get_mut() {
+            return;
+        }
         let (reservation, physical) = (Arc::clone(&self.reservation), Arc::clone(&self.physical));
         let (context, place) = (self.context.clone(), self.place);
         when_allowed(move || {

@@ -140,7 +140,9 @@ impl PhysicalMemoryHandle {
         bytes: usize,
         options: PhysicalOptions,
     ) -> CudaResult<Self> {
-        some_pages("a physical handle", bytes, options.granularity(&context.device())?)?;
+        let known = context.raw().page.filter(|_| options == PhysicalOptions::new());
+        let page = known.map_or_else(|| options.granularity(&context.device()), Ok)?;
+        some_pages("a physical handle", bytes, page)?;
         let physical = context
             .allocate(bytes, "physical memory", || Physical::create(context, bytes, options))?;
         Ok(Self { host_node: options.host_node, ..Self::of(context, physical) })
