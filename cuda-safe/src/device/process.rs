@@ -180,10 +180,15 @@ pub(crate) fn when_allowed(body: impl FnOnce() + Send + 'static) {
     if is_forked() {
         mem::forget(body);
     } else if RESTRICTED.get() {
-        DEFERRED.with_borrow_mut(|list| list.push(Box::new(body)));
+        defer(Box::new(body));
     } else {
         body();
     }
+}
+
+#[cold]
+fn defer(body: Box<dyn FnOnce() + Send>) {
+    DEFERRED.with_borrow_mut(|list| list.push(body));
 }
 
 /// Tries a step a second time, for those that have no caller to do it. A refused call has had no
@@ -193,7 +198,12 @@ pub(crate) fn twice<R>(mut step: impl FnMut() -> CudaResult<R>) -> CudaResult<R>
 }
 
 /// Runs a step of cleaning up, logs its failure, and says whether it worked.
-pub(crate) fn quietly(doing: &str, step: impl FnMut() -> CudaResult<()>) -> bool {
+pub(crate) fn quietly(doing: &str, mut step: impl FnMut() -> CudaResult<()>) -> bool {
+    run_quietly(doing, &mut step)
+}
+
+/// It is compiled once, not for each kind of step.
+fn run_quietly(doing: &str, step: &mut dyn FnMut() -> CudaResult<()>) -> bool {
     let outcome = twice(step);
     // At exit the driver may have shut down first, and has then freed everything.
     if let Some(error) = outcome.as_ref().err().filter(|e| e.code() != ErrorCode::Deinitialized) {

@@ -130,7 +130,7 @@ impl Capture {
     pub(super) fn submit<'u, R>(
         &mut self,
         stream: &Stream,
-        uses: impl Iterator<Item = Use<'u>> + Clone,
+        uses: impl Iterator<Item = Use<'u>>,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
         self.step(stream, uses, work).map(|(result, _)| result)
@@ -140,7 +140,7 @@ impl Capture {
     pub(super) fn step<'u, R>(
         &mut self,
         stream: &Stream,
-        uses: impl Iterator<Item = Use<'u>> + Clone,
+        mut uses: impl Iterator<Item = Use<'u>>,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<(R, Rc<Mark>)> {
         /// Sets the mark however the work ends.
@@ -151,21 +151,34 @@ impl Capture {
             }
         }
         let driver = stream.context().raw().enter_relaxed()?;
-        self.join(&driver, stream)?;
+        let mark = self.order(&driver, stream, &mut uses)?;
+        let _after = After(&mark, &driver, &mut self.broken);
+        Ok((work(&driver)?, Rc::clone(&mark)))
+    }
+
+    /// Puts the stream behind what the uses conflict with, and notes them under a mark that is
+    /// still to be set. It is compiled once, not for each launch in a program.
+    fn order(
+        &mut self,
+        driver: &Driver,
+        stream: &Stream,
+        uses: &mut dyn Iterator<Item = Use<'_>>,
+    ) -> CudaResult<Rc<Mark>> {
+        self.join(driver, stream)?;
         if let Some(green) = &stream.green {
             self.footprint.add(Use::whole(green, Access::Read));
         }
-        for used in uses.clone() {
+        let uses: Vec<_> = uses.collect();
+        for &used in &uses {
             used.resource.admit(stream.context(), used.access)?;
-            self.hazards.conflicts(used).try_for_each(|mark| mark.precede(&driver, stream))?;
+            self.hazards.conflicts(used).try_for_each(|mark| mark.precede(driver, stream))?;
         }
         let mark = Mark::new(stream)?;
         for used in uses {
             self.footprint.add(used);
             self.hazards.note(used, &mark);
         }
-        let _after = After(&mark, &driver, &mut self.broken);
-        Ok((work(&driver)?, Rc::clone(&mark)))
+        Ok(mark)
     }
 
     fn join(&mut self, driver: &Driver, stream: &Stream) -> CudaResult<()> {

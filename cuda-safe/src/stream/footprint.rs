@@ -1,6 +1,6 @@
 //! All that some stored work uses, kept alive, so that queuing it later is one use of all of it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use cuda_sys::{CUdeviceptr, Driver};
@@ -26,7 +26,7 @@ struct Held {
     resource: Arc<dyn Resource>,
     access: Access,
     /// The (address, bytes) that are used, if the resource can take them away.
-    runs: BTreeSet<(CUdeviceptr, usize)>,
+    runs: HashSet<(CUdeviceptr, usize)>,
 }
 
 impl Footprint {
@@ -48,7 +48,7 @@ impl Footprint {
     fn hold(&mut self, resource: &Arc<dyn Resource>, access: Access) -> &mut Held {
         let place = *self.places.entry(Arc::as_ptr(resource).addr()).or_insert(self.held.len());
         if place == self.held.len() {
-            self.held.push(Held { resource: Arc::clone(resource), access, runs: BTreeSet::new() });
+            self.held.push(Held { resource: Arc::clone(resource), access, runs: HashSet::new() });
         }
         let held = &mut self.held[place];
         held.access = held.access.max(access);

@@ -32,8 +32,8 @@ pub(super) struct Backing {
     bytes: usize,
 }
 
-struct Piece {
-    physical: Arc<Physical>,
+pub(super) struct Piece {
+    pub(super) physical: Arc<Physical>,
     /// There is none if mapping it failed.
     place: Option<Place>,
 }
@@ -169,7 +169,7 @@ impl Backing {
 
     /// Lets go of the handles that start within `range`, once `uses` have ended.
     pub(super) fn remove(&mut self, range: Range<usize>, uses: Vec<Point>) {
-        // Here and in `retire`, `collect` would compile a sort for what is in order already.
+        // `collect` would compile a sort for what is in order already.
         let mut pieces = BTreeMap::new();
         pieces.extend(self.live.extract_if(range, |_, _| true));
         let bytes = pieces.values().map(|piece| piece.physical.bytes).sum();
@@ -187,10 +187,8 @@ impl Backing {
         revivable: bool,
     ) {
         let places: Vec<_> = pieces.values().filter_map(|piece| piece.place).collect();
-        let mut pages = BTreeMap::new();
-        pages.extend(pieces.into_iter().map(|(at, piece)| (at, piece.physical)));
         let receipt =
-            self.account.as_ref().map_or(0, |account| account.refund(charged, pages, &uses));
+            self.account.as_ref().map_or(0, |account| account.refund(charged, pieces, &uses));
         let leaving = Leaving { after: uses, receipt: revivable.then_some(receipt) };
         // SAFETY: our callers have made the places unusable, and `uses` is all their work.
         unsafe { self.departures.add(&self.context, places, leaving) };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::backing::Piece;
 use crate::context::{Cache, Context, Fence};
 use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, ErrorCode, refuse};
@@ -40,7 +41,7 @@ pub(super) struct Figures {
 
 /// Pages that were released together, by their former offsets, and the work that may use them.
 struct Deposit {
-    pages: BTreeMap<usize, Arc<Physical>>,
+    pages: BTreeMap<usize, Piece>,
     after: Vec<Point>,
 }
 
@@ -60,7 +61,7 @@ impl State {
         let deposit = self.deposits.get_mut(&receipt)?;
         // The last pages are the least likely to be wanted back.
         let offset = offset.or(deposit.pages.last_key_value().map(|(&last, _)| last))?;
-        let withdrawal = (deposit.pages.remove(&offset)?, deposit.after.clone());
+        let withdrawal = (deposit.pages.remove(&offset)?.physical, deposit.after.clone());
         if deposit.pages.is_empty() {
             self.deposits.remove(&receipt);
         }
@@ -182,7 +183,7 @@ impl Account {
     pub(super) fn refund(
         &self,
         bytes: usize,
-        pages: BTreeMap<usize, Arc<Physical>>,
+        pages: BTreeMap<usize, Piece>,
         after: &[Point],
     ) -> u64 {
         let mut state = lock(&self.bank.state);

@@ -1,7 +1,5 @@
 //! Several tenants under one budget of physical memory.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -37,7 +35,8 @@ use crate::vmm::{PhysicalMemoryHandle, some_pages};
 #[derive(Clone)]
 pub struct SharedMemoryPool {
     bank: Arc<Bank>,
-    tenants: Arc<Mutex<BTreeMap<String, Tenant>>>,
+    /// Sorted by name.
+    tenants: Arc<Mutex<Vec<Tenant>>>,
     context: Context,
 }
 
@@ -102,35 +101,37 @@ impl SharedMemoryPool {
     /// Adds a tenant, under a name that no other has.
     pub fn register(&self, name: &str) -> CudaResult<Tenant> {
         let account = ensure_usable().map(|()| Account::new(&self.bank, name, true))?;
-        match lock(&self.tenants).entry(name.into()) {
-            Entry::Vacant(entry) => {
-                Ok(entry.insert(Tenant { account, context: self.context.clone() }).clone())
-            }
-            Entry::Occupied(_) => refuse!(InvalidValue, "the pool already has a tenant {name:?}"),
-        }
+        let mut tenants = lock(&self.tenants);
+        let Err(place) = find(&tenants, name) else {
+            refuse!(InvalidValue, "the pool already has a tenant {name:?}")
+        };
+        let tenant = Tenant { account, context: self.context.clone() };
+        tenants.insert(place, tenant.clone());
+        Ok(tenant)
     }
 
     /// Removes a tenant that has no memory left. Its handles and buffers can get no more.
     pub fn unregister(&self, name: &str) -> CudaResult<()> {
         ensure_usable()?;
         let mut tenants = lock(&self.tenants);
-        let Some(tenant) = tenants.get(name) else {
+        let Ok(place) = find(&tenants, name) else {
             refuse!(NotFound, "the pool has no tenant {name:?}")
         };
-        tenant.account.close()?;
-        let removed = tenants.remove(name);
+        tenants[place].account.close()?;
+        let removed = tenants.remove(place);
         drop((tenants, removed));
         Ok(())
     }
 
     /// The tenant of this name.
     pub fn tenant(&self, name: &str) -> Option<Tenant> {
-        lock(&self.tenants).get(name).cloned()
+        let tenants = lock(&self.tenants);
+        find(&tenants, name).ok().map(|place| tenants[place].clone())
     }
 
     /// Every tenant, by name.
     pub fn tenants(&self) -> Vec<Tenant> {
-        lock(&self.tenants).values().cloned().collect()
+        lock(&self.tenants).clone()
     }
 
     /// Its figures.
@@ -145,6 +146,11 @@ impl SharedMemoryPool {
     pub fn trim(&self) -> CudaResult<()> {
         self.bank.trim(&self.context)
     }
+}
+
+/// Where the tenant of this name is, or else where it belongs.
+fn find(tenants: &[Tenant], name: &str) -> Result<usize, usize> {
+    tenants.binary_search_by(|tenant| tenant.name().cmp(name))
 }
 
 impl Tenant {
