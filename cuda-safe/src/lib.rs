@@ -35,7 +35,7 @@
 //! | Moving data | [`Stream::copy`], [`PinnedBuffer`], [`Stream::upload_file`] |
 //! | Kernels | [`Module`], [`Stream::launch`], [`Linker`], `PtxCache` |
 //! | Graphs and async | [`Stream::capture`], [`GraphBuilder`], [`Stream::completion`] |
-//! | Memory that grows or is shared | [`VirtualBuffer`], [`SharedMemoryPool`], [`Mapping`] |
+//! | Memory that grows or is shared | `VirtualBuffer`, `SharedMemoryPool`, [`Mapping`] |
 //! | Other libraries | [`Stream::enqueue`], [`Stream::borrow_raw`], [`View::from_raw_parts`] |
 //!
 //! # Features
@@ -45,6 +45,7 @@
 //! | `bindgen` | on | Bindings generated at build time where there is libclang, in place of the same committed ones |
 //! | `cache` | on | `PtxCache`, which compiles PTX or CUDA C++ once |
 //! | `dnn` | on | The module `dnn`, on cuBLASLt and cuDNN, which are loaded if they are used |
+//! | `elastic` | on | `VirtualBuffer`, `VirtualMemoryPool` and `SharedMemoryPool`: memory that grows and shrinks in place |
 //! | `dlpack` | off | The module `dlpack`, to exchange tensors with PyTorch and others |
 //! | `nvml` | off | NVLinks in [`GpuTopology`] |
 //! | `link` | off | Linking to libcuda at link time, in place of the search for it |
@@ -116,9 +117,10 @@ pub use memory::{
     ManagedBuffer, MemoryPool, PinnedBuffer, ReadGuard, Staging, View, ViewMut, WriteGuard, copy,
 };
 pub use stream::{Completion, Event, GreenContext, GreenSplit, Stream, Use};
+pub use vmm::{Mapping, MemoryAccess, PhysicalMemoryHandle, PhysicalOptions, VirtualAddressRange};
+#[cfg(feature = "elastic")]
 pub use vmm::{
-    Mapping, MemoryAccess, PhysicalMemoryHandle, PhysicalOptions, SharedMemoryPool,
-    SharedPoolUsage, Sleep, Tenant, TenantUsage, VirtualAddressRange, VirtualBuffer,
+    SharedMemoryPool, SharedPoolUsage, Sleep, Tenant, TenantUsage, VirtualBuffer,
     VirtualMemoryPool, VirtualPoolUsage,
 };
 

@@ -9,7 +9,9 @@ use crate::context::Context;
 use crate::error::CudaResult;
 use crate::memory::{DeviceBuffer, ManagedBuffer, PinnedBuffer, View, ViewMut};
 use crate::stream::{Access, Use};
-use crate::vmm::{Mapping, VirtualBuffer};
+use crate::vmm::Mapping;
+#[cfg(feature = "elastic")]
+use crate::vmm::VirtualBuffer;
 
 /// One argument of a kernel. It is sealed, and is one of:
 ///
@@ -133,7 +135,9 @@ memory_args!(Read: <T> for &DeviceBuffer<T>, <T> for &PinnedBuffer<T>, for &Mapp
 memory_args!(Read: <T> for &View<'_, T>, <T> for &ViewMut<'_, T>, <T> for &ManagedBuffer<T>);
 memory_args!(Write: <T> for &mut DeviceBuffer<T>, <T> for &mut PinnedBuffer<T>, for &mut Mapping);
 memory_args!(Write: <T> for &mut ViewMut<'_, T>, <T> for &mut ManagedBuffer<T>);
+#[cfg(feature = "elastic")]
 memory_args!(Read: <T> for &VirtualBuffer<T>);
+#[cfg(feature = "elastic")]
 memory_args!(Write: <T> for &mut VirtualBuffer<T>);
 
 impl ToArgs for &[&dyn KernelArg] {

@@ -168,6 +168,7 @@ impl Stream {
     }
 
     /// Puts one of our own streams behind work that no record of its memory names.
+    #[cfg(feature = "elastic")]
     pub(crate) fn follow(&self, earlier: &[Point]) -> CudaResult<()> {
         if earlier.is_empty() {
             return Ok(());

@@ -339,6 +339,7 @@ impl Point {
     }
 
     /// Whether it is known to have ended, without asking the driver.
+    #[cfg(feature = "elastic")]
     pub(crate) fn has_ended(&self) -> bool {
         self.stream.has_ended(self.ticket)
     }

@@ -84,6 +84,7 @@ impl Grants {
 
     /// Gives every device its rights to one more mapping, which no work has been queued on since it
     /// was mapped or revived. A revived one lacks only what peers were granted while it was away.
+    #[cfg(feature = "elastic")]
     pub(super) fn extend_to(
         &self,
         context: &Context,

@@ -1,5 +1,6 @@
 //! Virtual memory management: addresses and the memory behind them, owned apart.
 
+#[cfg(feature = "elastic")]
 mod elastic;
 mod grants;
 mod mapping;
@@ -8,6 +9,7 @@ mod range;
 #[cfg(unix)]
 mod share;
 
+#[cfg(feature = "elastic")]
 pub use elastic::{
     SharedMemoryPool, SharedPoolUsage, Sleep, Tenant, TenantUsage, VirtualBuffer,
     VirtualMemoryPool, VirtualPoolUsage,

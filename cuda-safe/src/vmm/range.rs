@@ -52,6 +52,7 @@ struct Places {
 
 struct Occupant {
     place: Place,
+    #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     physical: Arc<Physical>,
     leaving: Option<Arc<Leaving>>,
 }
@@ -61,6 +62,7 @@ pub(super) struct Leaving {
     /// The work that must end before it is unmapped.
     pub(super) after: Vec<Point>,
     /// If it may be revived, what its owner needs to decide that.
+    #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     pub(super) receipt: Option<u64>,
 }
 
@@ -204,6 +206,7 @@ impl Reservation {
 
     /// Takes back the mapping at `offset`, if it is leaving and `accept` agrees to its receipt. Its
     /// former place then names nothing.
+    #[cfg(feature = "elastic")]
     pub(super) fn revive(
         &self,
         offset: usize,
