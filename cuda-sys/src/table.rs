@@ -68,7 +68,9 @@ macro_rules! function_table {
             /// Removes the functions that a driver of `version` lacks.
             #[inline]
             pub fn limit_to(&mut self, version: i32) {
-                $(self.$name.take_if(|_| release($since) > version);)*
+                $(if release($since) > version {
+                    self.$name = None;
+                })*
             }
 
             /// Whether the table has the function with this exact name.
@@ -85,12 +87,14 @@ macro_rules! function_table {
             /// `find` gives the driver's function of each name, or nothing.
             pub(crate) unsafe fn resolve(find: impl Fn(&str) -> Option<NonNull<c_void>>) -> Self {
                 Self {$(
-                    // SAFETY: a versioned name has one signature, which the ABI check holds.
-                    $name: find(stringify!($name)).map(|address| unsafe {
-                        transmute::<NonNull<c_void>, unsafe extern "C" fn($($type),*) -> CUresult>(
-                            address,
-                        )
-                    }),
+                    // SAFETY: a versioned name has one signature, which the ABI check holds, and
+                    // either `None` is a null pointer.
+                    $name: unsafe {
+                        transmute::<
+                            Option<NonNull<c_void>>,
+                            Option<unsafe extern "C" fn($($type),*) -> CUresult>,
+                        >(find(stringify!($name)))
+                    },
                 )*}
             }
 
