@@ -120,7 +120,7 @@ fn a_failure_half_way_is_an_error_with_nothing_left_running() -> Outcome {
     let (rig, words) = (rig(2)?, numbers(4, N));
     let (mut device, mut back) = (rig.filled(0, N)?, vec![0; N]);
     let mut errors = 0;
-    for call in (0..).step_by(5) {
+    for call in 0.. {
         sim::fail_call(call, CUresult::CUDA_ERROR_UNKNOWN);
         let outcome = rig.a.copy(&mut device, &words).and_then(|()| rig.a.copy(&mut back, &device));
         let past_the_end = sim::clear_failures();
@@ -133,7 +133,7 @@ fn a_failure_half_way_is_an_error_with_nothing_left_running() -> Outcome {
             break;
         }
     }
-    assert!(errors > 10, "only {errors} failures were reported");
+    assert!(errors > 50, "only {errors} failures were reported");
     Ok(())
 }
 
