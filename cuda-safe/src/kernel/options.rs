@@ -264,7 +264,7 @@ impl Launch<'_> {
             .map_err(|error| error.during(format_args!("launching `{}`", function.name())))
     }
 
-    /// Makes the driver call. With no options, `cuLaunchKernelEx` is 50 ns faster than the old one.
+    /// Makes the driver call. With no options, `cuLaunchKernelEx` is faster than the old one.
     ///
     /// # Safety
     ///
