@@ -11,7 +11,6 @@ use crate::device::process::{self, quietly, when_allowed};
 use crate::device::{Device, driver_version};
 use crate::error::{CudaResult, call};
 use crate::util::{Handle, lock};
-use crate::vmm::PhysicalMemoryHandle;
 
 /// Where a stream can stand in for its context, every mapping starts and ends at a multiple of this.
 pub(crate) const SMALLEST_PAGE: u64 = 2 << 20;
@@ -31,7 +30,7 @@ pub(crate) struct RawContext {
     pub(super) device: Device,
     driver: &'static Driver,
     /// The device's granularity, if it could be read.
-    pub(crate) page: Option<usize>,
+    page: Option<usize>,
     /// Whether calls on a created stream are known to work with no context current.
     streams_suffice: bool,
     ownership: Mutex<Ownership>,
@@ -44,7 +43,7 @@ impl RawContext {
         device: Device,
         ownership: Ownership,
     ) -> Self {
-        let page = PhysicalMemoryHandle::granularity(&device).ok();
+        let page = device.page_of(&device.private_memory()).ok();
         let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13)
             && page.is_some_and(|page| page as u64 >= SMALLEST_PAGE);
         let (handle, ownership) = (Handle::new(raw), Mutex::new(ownership));
@@ -56,6 +55,12 @@ impl RawContext {
         // SAFETY: the call writes one handle, whose count `self` takes over.
         unsafe { call!(driver.cuDevicePrimaryCtxRetain(&mut raw, device.as_raw())) }?;
         Ok(Self::new(driver, raw, *device, Ownership::Retained))
+    }
+
+    /// The granularity of the device's own memory.
+    pub(crate) fn page(&self) -> CudaResult<usize> {
+        process::ensure_usable()?;
+        self.page.map_or_else(|| self.device.page_of(&self.device.private_memory()), Ok)
     }
 
     pub(super) fn ownership(&self) -> std::sync::MutexGuard<'_, Ownership> {

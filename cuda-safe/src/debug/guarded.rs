@@ -39,7 +39,7 @@ impl<T: Pod> GuardedBuffer<T> {
     /// `len` elements with unspecified values, in the context of `stream`.
     pub fn alloc(stream: &Stream, len: usize) -> CudaResult<Self> {
         let (context, bytes) = (stream.context(), bytes_of::<T>(len)?);
-        let page = PhysicalMemoryHandle::granularity(&context.device())?;
+        let page = context.raw().page()?;
         let backed = bytes.max(1).next_multiple_of(page);
         let memory = PhysicalMemoryHandle::new(context, backed)?;
         let range = VirtualAddressRange::reserve(context, backed + page)?;

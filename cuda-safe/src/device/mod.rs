@@ -2,6 +2,7 @@
 
 mod attribute;
 mod info;
+mod page;
 pub(crate) mod process;
 mod topology;
 

@@ -10,7 +10,7 @@ use cuda_sys::{CUevent, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUs
 use super::Turn;
 use super::green::RawGreen;
 use super::spare::Spare;
-use crate::context::{Fence, RawContext};
+use crate::context::{Current, Fence, RawContext};
 use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, call, is_ready, refuse};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -192,21 +192,22 @@ impl Timeline {
     fn synchronize_through(&self, ticket: Ticket) -> CudaResult<()> {
         let is_ready = self.context.ready(self.is_ordinary()).is_some();
         let current = if is_ready { self.context.relax() } else { self.context.enter_relaxed() }?;
-        // SAFETY: the stream is alive.
-        unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
-        self.saw_end(ticket);
-        Ok(())
+        self.wait_in(current).map(|()| self.saw_end(ticket))
     }
 
     /// Waits for the operation that holds the turn, whose work calls this last. The turn keeps
     /// captures from beginning, and any later ticket from ending first.
     #[inline]
     pub(super) fn finish_turn(&self) -> CudaResult<()> {
-        let current = self.context.relax()?;
-        // SAFETY: the stream is alive.
-        unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
+        self.wait_in(self.context.relax()?)?;
         self.ended.store(self.queued.load(Relaxed) + 1, Release);
         Ok(())
+    }
+
+    #[inline]
+    fn wait_in(&self, relaxed: Current) -> CudaResult<()> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(relaxed.cuStreamSynchronize(self.as_raw())) }
     }
 
     /// Records an event after the operation that holds the turn.

@@ -18,7 +18,6 @@ pub use mapping::Mapping;
 pub use physical::{PhysicalMemoryHandle, PhysicalOptions};
 pub use range::VirtualAddressRange;
 
-use crate::device::{Device, DeviceAttribute};
 use crate::error::{CudaResult, refuse};
 use crate::util::driver_enum;
 
@@ -32,13 +31,6 @@ driver_enum! {
         Read = CU_MEM_ACCESS_FLAGS_PROT_READ,
         /// Read and write it.
         ReadWrite = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-    }
-}
-
-impl Device {
-    /// Whether it can reserve addresses and map memory to them.
-    pub fn is_vmm_supported(&self) -> CudaResult<bool> {
-        Ok(self.attribute(DeviceAttribute::VirtualMemoryManagementSupported)? != 0)
     }
 }
 

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::{
-    CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationProp,
-    CUmemAllocationType, CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType,
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmemLocation,
+    CUmemLocationType,
 };
 
 use super::some_pages;
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Context, RawContext};
-use crate::device::process::{driver, require};
+use crate::device::process::require;
 use crate::device::{Device, DriverVersion};
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaResult, call};
 use crate::stream::Record;
 
 /// A piece of a GPU's memory, to [map](super::VirtualAddressRange::map) at addresses of your choice.
@@ -71,30 +71,20 @@ impl PhysicalOptions {
 
     /// The page size of such memory: its size is a multiple of it.
     pub fn granularity(self, device: &Device) -> CudaResult<usize> {
-        if !device.is_vmm_supported()? {
-            refuse!(NotSupported, "device {} has no virtual memory management", device.ordinal());
-        }
         if self.host_node.is_some() {
             require(DriverVersion::new(12, 2), "a physical handle on the host")?;
         }
-        let (driver, mut bytes) = (driver()?, 0);
-        let kind = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        // SAFETY: the call reads the properties and writes one integer.
-        unsafe {
-            call!(driver.cuMemGetAllocationGranularity(&mut bytes, &self.properties(device), kind))
-        }?;
-        Ok(bytes)
+        device.page_of(&self.properties(device))
     }
 
     fn properties(self, device: &Device) -> CUmemAllocationProp {
         CUmemAllocationProp {
-            type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             location: self.host_node.map_or(device.location(), host_location),
             requestedHandleTypes: match self.shareable {
                 true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                 false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
             },
-            ..Default::default()
+            ..device.private_memory()
         }
     }
 }
@@ -140,8 +130,10 @@ impl PhysicalMemoryHandle {
         bytes: usize,
         options: PhysicalOptions,
     ) -> CudaResult<Self> {
-        let known = context.raw().page.filter(|_| options == PhysicalOptions::new());
-        let page = known.map_or_else(|| options.granularity(&context.device()), Ok)?;
+        let page = match options == PhysicalOptions::new() {
+            true => context.raw().page(),
+            false => options.granularity(&context.device()),
+        }?;
         some_pages("a physical handle", bytes, page)?;
         let physical = context
             .allocate(bytes, "physical memory", || Physical::create(context, bytes, options))?;

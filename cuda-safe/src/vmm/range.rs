@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUdeviceptr, Driver};
 
 use super::physical::Physical;
-use super::{PhysicalMemoryHandle, some_pages, whole_pages};
+use super::{some_pages, whole_pages};
 use crate::context::{Context, Fence, RawContext};
 use crate::error::{CudaError, CudaResult, ErrorCode, Kept, call, refuse};
 use crate::stream::Point;
@@ -83,10 +83,10 @@ pub(super) struct Place {
 
 impl VirtualAddressRange {
     /// Reserves `bytes` of addresses: a multiple of the
-    /// [granularity](PhysicalMemoryHandle::granularity).
+    /// [granularity](super::PhysicalMemoryHandle::granularity).
     #[doc(alias = "cuMemAddressReserve")]
     pub fn reserve(context: &Context, bytes: usize) -> CudaResult<Self> {
-        let page = PhysicalMemoryHandle::granularity(&context.device())?;
+        let page = context.raw().page()?;
         some_pages("a range", bytes, page)?;
         let (driver, mut address) = (context.raw().enter_relaxed()?, 0);
         // SAFETY: the call writes one address.
@@ -107,12 +107,7 @@ impl VirtualAddressRange {
         address: CUdeviceptr,
         bytes: usize,
     ) -> CudaResult<Self> {
-        Ok(Self::new(
-            context,
-            address,
-            bytes,
-            PhysicalMemoryHandle::granularity(&context.device())?,
-        ))
+        Ok(Self::new(context, address, bytes, context.raw().page()?))
     }
 
     /// Hands the reservation to the caller. It fails while a mapping is in it, and a dropped one

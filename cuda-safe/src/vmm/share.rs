@@ -46,7 +46,7 @@ impl PhysicalMemoryHandle {
     /// as another process's.
     #[doc(alias = "cuMemImportFromShareableHandle")]
     pub unsafe fn import(context: &Context, fd: BorrowedFd<'_>, bytes: usize) -> CudaResult<Self> {
-        some_pages("a physical handle", bytes, Self::granularity(&context.device())?)?;
+        some_pages("a physical handle", bytes, context.raw().page()?)?;
         let (driver, mut raw) = (context.raw().enter_relaxed()?, 0);
         // The driver takes it as a pointer, and 0 would be null. A duplicate is never below 3.
         let fd =

@@ -12,7 +12,7 @@ use crate::context::{Cache, Context};
 use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, refuse};
 use crate::util::lock;
-use crate::vmm::{PhysicalMemoryHandle, some_pages};
+use crate::vmm::some_pages;
 
 /// A budget of a GPU's memory that named [`Tenant`]s, such as models, share page by page: a cheap
 /// handle to clone and use from any thread.
@@ -75,14 +75,14 @@ impl SharedMemoryPool {
     /// A pool that takes at most `budget` bytes from the driver, as they are needed, in the
     /// device's smallest pages.
     pub fn new(context: &Context, budget: usize) -> CudaResult<Self> {
-        Self::with_page_size(context, budget, PhysicalMemoryHandle::granularity(&context.device())?)
+        Self::with_page_size(context, budget, context.raw().page()?)
     }
 
     /// As [`new`](Self::new), with larger pages: a multiple of the
-    /// [granularity](PhysicalMemoryHandle::granularity). They are mapped as fast as small ones, but
+    /// [granularity](crate::PhysicalMemoryHandle::granularity). They are mapped as fast as small ones, but
     /// each buffer may waste most of one. The budget is rounded down to pages.
     pub fn with_page_size(context: &Context, budget: usize, page: usize) -> CudaResult<Self> {
-        some_pages("a page", page, PhysicalMemoryHandle::granularity(&context.device())?)?;
+        some_pages("a page", page, context.raw().page()?)?;
         if budget < page {
             refuse!(InvalidValue, "a budget of {budget} bytes is less than one page of {page}");
         }

@@ -19,7 +19,7 @@ use crate::stream::{Access, Record, Resource, refuse_in_capture};
 use crate::util::lock;
 use crate::vmm::grants::Grants;
 use crate::vmm::range::Patience;
-use crate::vmm::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
+use crate::vmm::{MemoryAccess, VirtualAddressRange};
 
 pub(super) struct Space {
     range: VirtualAddressRange,
@@ -54,8 +54,7 @@ impl Owner {
         account: Option<Arc<Account>>,
     ) -> CudaResult<Self> {
         let (device, bank) = (context.device(), account.as_ref().map(|account| &account.bank));
-        let page =
-            bank.map_or_else(|| PhysicalMemoryHandle::granularity(&device), |bank| Ok(bank.page))?;
+        let page = bank.map_or_else(|| context.raw().page(), |bank| Ok(bank.page))?;
         let Some(bytes) =
             bytes.max(1).checked_next_multiple_of(page).filter(|&all| all <= isize::MAX as usize)
         else {

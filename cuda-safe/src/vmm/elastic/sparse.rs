@@ -19,7 +19,7 @@ use crate::memory::{View, ViewMut};
 use crate::stream::Resource;
 use crate::util::lock;
 use crate::vmm::range::Patience;
-use crate::vmm::{MemoryAccess, PhysicalMemoryHandle, some_pages, whole_pages};
+use crate::vmm::{MemoryAccess, some_pages, whole_pages};
 
 /// A large range of addresses, whose pages are given memory and lose it one by one. Offsets and
 /// sizes count bytes.
@@ -61,8 +61,7 @@ pub struct VirtualPoolUsage {
 impl VirtualMemoryPool {
     /// Reserves `capacity` bytes of addresses, rounded up to pages, with no memory behind them.
     pub fn new(context: &Context, capacity: usize) -> CudaResult<Self> {
-        let bank =
-            Bank::new(context, PhysicalMemoryHandle::granularity(&context.device())?, usize::MAX);
+        let bank = Bank::new(context, context.raw().page()?, usize::MAX);
         let owner = Owner::new(context, capacity, Some(Account::new(&bank, "", false)))?;
         Ok(Self { owner, bank, slumber: None })
     }

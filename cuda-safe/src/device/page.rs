@@ -1,0 +1,32 @@
+//! The size of the pages in which a device's memory is mapped.
+
+use cuda_sys::{CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType};
+
+use super::process::driver;
+use super::{Device, DeviceAttribute};
+use crate::error::{CudaResult, call, refuse};
+
+impl Device {
+    /// Whether it can reserve addresses and map memory to them.
+    pub fn is_vmm_supported(&self) -> CudaResult<bool> {
+        Ok(self.attribute(DeviceAttribute::VirtualMemoryManagementSupported)? != 0)
+    }
+
+    /// Describes physical memory on this device that no other process can have.
+    pub(crate) fn private_memory(&self) -> CUmemAllocationProp {
+        let type_ = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        CUmemAllocationProp { type_, location: self.location(), ..Default::default() }
+    }
+
+    /// The granularity of such `memory`, when this device maps it.
+    pub(crate) fn page_of(&self, memory: &CUmemAllocationProp) -> CudaResult<usize> {
+        if !self.is_vmm_supported()? {
+            refuse!(NotSupported, "device {} has no virtual memory management", self.ordinal);
+        }
+        let (driver, mut bytes) = (driver()?, 0);
+        let kind = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+        // SAFETY: the call reads the properties and writes one integer.
+        unsafe { call!(driver.cuMemGetAllocationGranularity(&mut bytes, memory, kind)) }?;
+        Ok(bytes)
+    }
+}
