@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         case!(unequal_lengths_give_both_and_write_nothing),
         case!(async_copies_do_not_wait),
         case!(a_download_into_a_pinned_slice_has_ended_on_return),
-        case!(a_copy_of_a_slice_within_a_page_costs_one_wait_and_no_push)
+        case!(a_copy_of_a_slice_within_a_page_costs_one_wait_or_query_and_no_push)
             .simulated(|sim| sim.driver_version(13000)),
     ]
 }
@@ -107,7 +107,7 @@ fn a_download_into_a_pinned_slice_has_ended_on_return() -> Outcome {
     Ok(())
 }
 
-fn a_copy_of_a_slice_within_a_page_costs_one_wait_and_no_push() -> Outcome {
+fn a_copy_of_a_slice_within_a_page_costs_one_wait_or_query_and_no_push() -> Outcome {
     let (rig, page, len) = (Rig::new()?, 2 * MIB, MIB / 4);
     let mut device = DeviceBuffer::<u8>::zeroed(&rig.a, 2 * page)?;
     let mut host = vec![7; 2 * page];
@@ -117,12 +117,13 @@ fn a_copy_of_a_slice_within_a_page_costs_one_wait_and_no_push() -> Outcome {
         (device.slice_mut(starts[0]..starts[0] + len)?, &mut host[starts[1]..][..len]);
     rig.a.synchronize()?;
 
-    let calls = || ["cuStreamSynchronize", "cuCtxPushCurrent_v2"].map(calls_to);
-    let [waits, pushes] = calls();
+    let calls = || ["cuStreamSynchronize", "cuStreamQuery", "cuCtxPushCurrent_v2"].map(calls_to);
+    let [waits, queries, pushes] = calls();
     rig.a.copy(&mut device, host)?;
+    assert_eq!(calls(), [waits + 1, queries, pushes]);
     host.fill(0);
     rig.a.copy(host, &device)?;
-    assert_eq!(calls(), [waits + 2, pushes]);
+    assert_eq!(calls(), [waits + 1, queries + 1, pushes]);
     assert!(host.iter().all(|&byte| byte == 7));
     Ok(())
 }

@@ -38,9 +38,9 @@ impl Stream {
             if self.try_staged(&to, &from, bytes)? {
                 return Ok(());
             }
-            // The driver holds the turn through a copy into ordinary memory anyway.
-            let finish = move || if to.used.is_none() { self.finish_work() } else { Ok(()) };
-            self.queue_copy_then(&to, &from, bytes, finish)
+            // A copy into ordinary memory has as a rule ended when the driver returns.
+            let poll = move || if to.used.is_none() { self.poll_work() } else { Ok(()) };
+            self.queue_copy_then(&to, &from, bytes, poll)
         })
     }
 

@@ -134,15 +134,15 @@ impl Stream {
         })
     }
 
-    /// Waits for the operation from the end of its own `work`, which costs less than a
-    /// [`drain`](Self::drain) after it, but keeps other threads off the stream meanwhile.
+    /// Asks, from the end of an operation's own `work`, whether it has ended. If so, a
+    /// [`drain`](Self::drain) after it makes no call, and the query costs less than that wait.
     ///
     /// # Safety
     ///
     /// It is the last call of work that is submitted to this stream outside a capture.
     #[inline]
-    pub(crate) unsafe fn finish_work(&self) -> CudaResult<()> {
-        self.timeline.finish_turn()
+    pub(crate) unsafe fn poll_work(&self) -> CudaResult<()> {
+        self.timeline.poll_turn()
     }
 
     /// Waits on the host for the work that a use must follow, unless this stream follows it already.

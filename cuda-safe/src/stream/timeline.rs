@@ -10,7 +10,7 @@ use cuda_sys::{CUevent, CUevent_flags, CUevent_st, CUstream, CUstream_flags, CUs
 use super::Turn;
 use super::green::RawGreen;
 use super::spare::Spare;
-use crate::context::{Current, Fence, RawContext};
+use crate::context::{Fence, RawContext};
 use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, call, is_ready, refuse};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -192,22 +192,22 @@ impl Timeline {
     fn synchronize_through(&self, ticket: Ticket) -> CudaResult<()> {
         let is_ready = self.context.ready(self.is_ordinary()).is_some();
         let current = if is_ready { self.context.relax() } else { self.context.enter_relaxed() }?;
-        self.wait_in(current).map(|()| self.saw_end(ticket))
-    }
-
-    /// Waits for the operation that holds the turn, whose work calls this last. The turn keeps
-    /// captures from beginning, and any later ticket from ending first.
-    #[inline]
-    pub(super) fn finish_turn(&self) -> CudaResult<()> {
-        self.wait_in(self.context.relax()?)?;
-        self.ended.store(self.queued.load(Relaxed) + 1, Release);
+        // SAFETY: the stream is alive.
+        unsafe { call!(current.cuStreamSynchronize(self.as_raw())) }?;
+        self.saw_end(ticket);
         Ok(())
     }
 
+    /// Notes the end of the operation that holds the turn, whose work calls this last, if it has
+    /// come. The turn keeps captures from beginning, and any later ticket from ending first.
     #[inline]
-    fn wait_in(&self, relaxed: Current) -> CudaResult<()> {
+    pub(super) fn poll_turn(&self) -> CudaResult<()> {
+        let current = self.context.relax()?;
         // SAFETY: the stream is alive.
-        unsafe { call!(relaxed.cuStreamSynchronize(self.as_raw())) }
+        if is_ready(unsafe { current.cuStreamQuery(self.as_raw()) }, "cuStreamQuery")? {
+            self.ended.store(self.queued.load(Relaxed) + 1, Release);
+        }
+        Ok(())
     }
 
     /// Records an event after the operation that holds the turn.
