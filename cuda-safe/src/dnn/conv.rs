@@ -87,7 +87,20 @@ impl Conv2d {
         }
         let [height, width] = self.window.places([height, width])?;
         let output = [batch, outputs, height, width];
-        Dense("output", NCHW, output).count().map(|_| output)
+        Dense("output", NCHW, output).count()?;
+        self.refuse_vast_padding().map(|()| output)
+    }
+
+    /// cuDNN chooses engines by the tensors' sizes, and some fault on an offset far outside them.
+    fn refuse_vast_padding(&self) -> DnnResult<()> {
+        let [_, channels, height, width] = self.input.map(|size| size as u128);
+        let [above, beside] = self.window.padding.map(|size| size as u128);
+        let padded = channels * (height + 2 * above) * (width + 2 * beside);
+        let most = (9 * channels * height * width).max(1 << 26);
+        if padded > most {
+            invalid!("with its padding an image has {padded} elements, and may have {most}");
+        }
+        Ok(())
     }
 }
 

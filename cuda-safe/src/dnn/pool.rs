@@ -3,7 +3,7 @@
 use super::cudnn::Operation;
 use super::error::invalid;
 use super::plan::Operands;
-use super::shape::{Dense, NCHW, Window};
+use super::shape::{Dense, MAX, NCHW, Window};
 use super::{DnnElement, DnnHandle, DnnResult, Layout};
 use crate::memory::{Buffer, BufferMut};
 
@@ -78,7 +78,26 @@ impl Pool2d {
             invalid!("an input whose height and width are 1 can give a larger output only in NHWC");
         }
         let output = [batch, channels, height, width];
-        Dense("output", NCHW, output).count().map(|_| output)
+        Dense("output", NCHW, output).count()?;
+        // cuDNN's kernel multiplies these in 32 bits, and after an overflow leaves outputs unwritten.
+        let (window, plane) = (self.window.size[1], height * width);
+        let most = MAX / window.min(512);
+        if self.described_layout() == Layout::Nchw && plane > most {
+            invalid!(
+                "the output has {height} × {width} elements for each channel, and with a window's \
+                 width of {window} cuDNN can give {most}: pool the image in parts"
+            );
+        }
+        Ok(output)
+    }
+
+    /// Where the layouts coincide, cuDNN has engines for only one description.
+    pub(super) fn described_layout(&self) -> Layout {
+        match self.input {
+            [_, _, 1, 1] => Layout::Nhwc,
+            [_, 1, _, _] => Layout::Nchw,
+            _ => self.layout,
+        }
     }
 }
 

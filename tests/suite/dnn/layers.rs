@@ -86,6 +86,9 @@ fn pool<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
         (Pooling::Average, [2, 8, 7, 7], [7, 7], [7, 7], [0, 0], 0),
         (Pooling::Average, [1, 1, 5, 6], [3, 2], [2, 1], [1, 1], 0),
         (Pooling::AverageWithoutPadding, [2, 5, 5, 6], [3, 3], [2, 1], [1, 1], 0),
+        (Pooling::Max, [1, 2, 2, 600], [1, 255], [1, 40], [0, 9], 0),
+        (Pooling::Max, [2, 2, 2, 600], [2, 256], [1, 40], [0, 0], 0),
+        (Pooling::AverageWithoutPadding, [1, 10, 1, 900], [1, 427], [1, 30], [0, 213], 0),
     ] {
         for layout in [Layout::Nchw, Layout::Nhwc] {
             sheet.offset = offset;

@@ -2,6 +2,7 @@
 //! NVIDIA's kernels compute.
 
 mod handle;
+mod large;
 mod layers;
 mod products;
 mod reference;
@@ -28,7 +29,7 @@ pub fn tests() -> Vec<Test> {
         case!(the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100)
             .simulated(|simulator| simulator),
     ];
-    [sums, shapes::tests(), handle::tests()].into_iter().flatten().collect()
+    [sums, large::tests(), shapes::tests(), handle::tests()].into_iter().flatten().collect()
 }
 
 /// Readies both libraries: the real ones on a GPU, and else the stand-ins.

@@ -2,7 +2,7 @@
 
 use cuda_safe::dnn::{
     Activation, BlasStatus, Conv2d, CudnnStatus, DnnError, DnnHandle, DnnResult, Epilogue, Gemm,
-    Order, Pool2d, Pooling, Softmax,
+    Layout, Order, Pool2d, Pooling, Softmax,
 };
 use cuda_safe::prelude::*;
 use cuda_safe::{ErrorCode, Library, sys};
@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_product_that_does_not_fit_names_the_matrix_and_dimension),
         case!(a_convolution_that_does_not_fit_names_the_operand_and_dimension),
         case!(other_layers_that_do_not_fit_name_the_dimension),
+        case!(a_pooling_that_would_overflow_in_cudnn_is_refused),
         case!(no_shape_makes_a_check_panic),
         case!(an_output_that_shares_memory_with_an_input_is_refused),
         case!(without_the_libraries_only_real_work_fails_and_says_what_to_install).alone(),
@@ -119,6 +120,12 @@ fn a_convolution_that_does_not_fit_names_the_operand_and_dimension() -> Outcome 
     invalid(bench.conv(conv.groups(2), &right), &["input has 2 channels", "each of 2 groups"]);
     invalid(bench.conv(conv.stride([1, 0]), &right), &["stride in width"]);
     invalid(bench.conv(conv.dilation([2, 1]), &right), &["spans 5 in height", "only 4"]);
+    let tall = |rows: usize| Conv2d::new([1, 2, 1, 4096], [2, 2, rows, 1]).padding([rows / 2, 0]);
+    assert_eq!(tall(8191).output_shape()?, [1, 2, 1, 4096]);
+    invalid(bench.conv(tall(8193), &right), &["padding an image has 67117056", "have 67108864"]);
+    let thrice = Conv2d::new([1, 1, 4096, 4096], [1, 1, 3, 3]).dilation([4096; 2]);
+    assert_eq!(thrice.padding([4096; 2]).output_shape()?, [1, 1, 4096, 4096]);
+    invalid(bench.conv(thrice.padding([4096, 4097]), &right), &["may have 150994944"]);
     let grouped = Conv2d::new([1, 2, 4, 5], [3, 1, 3, 3]).groups(2);
     invalid(bench.conv(grouped, &right), &["3 output channels", "2 groups"]);
     invalid(bench.conv(Conv2d::new([1, 0, 4, 5], [3, 0, 3, 3]), &right), &["input's channels"]);
@@ -146,6 +153,23 @@ fn other_layers_that_do_not_fit_name_the_dimension() -> Outcome {
 }
 
 /// The buffers have 7 elements, which none of these shapes has.
+fn a_pooling_that_would_overflow_in_cudnn_is_refused() -> Outcome {
+    let shape = |channels, layout, outputs: usize, window: usize| {
+        let pool = Pool2d::new(Pooling::Max, [1, channels, 1, outputs + window - 1], [1, window]);
+        pool.stride([1, 1]).layout(layout).output_shape()
+    };
+    for (window, most) in [(40, 53_687_091), (512, 4_194_303), (2049, 4_194_303)] {
+        let words = [most + 1, most, window].map(|number| number.to_string());
+        for (channels, layout) in [(2, Layout::Nchw), (1, Layout::Nhwc)] {
+            assert_eq!(shape(channels, layout, most, window)?, [1, channels, 1, most]);
+            let outcome = shape(channels, layout, most + 1, window).map(drop);
+            invalid(outcome, &[&words[0], &words[1], &words[2], "in parts"]);
+        }
+        assert_eq!(shape(2, Layout::Nhwc, most + 1, window)?, [1, 2, 1, most + 1]);
+    }
+    Ok(())
+}
+
 fn no_shape_makes_a_check_panic() -> Outcome {
     const SIZES: [usize; 9] =
         [0, 1, 1, 2, 1 << 16, (1 << 31) - 1, 1 << 32, usize::MAX / 2 + 1, usize::MAX];

@@ -4,12 +4,16 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::{iter, ptr};
 
-use cuda_sys::cublas_lt::{self, Table, cublasLtContext, cublasLtMatmulHeuristicResult_t};
+use cuda_sys::cublas_lt::{
+    self, Table, cublasLtContext, cublasLtMatmulAlgo_t, cublasLtMatmulAlgoConfigAttributes_t,
+    cublasLtMatmulHeuristicResult_t,
+};
 use cuda_sys::{CUdeviceptr, CUstream};
 
 use super::object::{Object, call};
 use super::problem::{Descriptors, Problem};
 use crate::context::Context;
+use crate::dnn::error::invalid;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::queue::Candidates;
 use crate::dnn::{BlasStatus, DnnError, DnnResult, owned};
@@ -17,6 +21,8 @@ use crate::stream::{Access, Resource, Use};
 use crate::util::Handle;
 
 const MOST_SUGGESTIONS: usize = 8;
+/// The id of cuBLASLt's algorithm for products of a few columns.
+const THIN_ALGORITHM: i32 = 11;
 
 #[derive(Clone)]
 pub(super) struct Session {
@@ -71,8 +77,12 @@ impl Session {
                 &mut count,
             ))
         }?;
+        let may_lose_epilogue = problem.may_lose_epilogue();
         let plans = found.into_iter().take(count as usize).map(move |suggestion| {
             super::object::check(suggestion.state, "cublasLtMatmulAlgoGetHeuristic", "'s result")?;
+            if may_lose_epilogue && self.id_of(&suggestion.algo)? == THIN_ALGORITHM {
+                invalid!("it may leave the epilogue out with so large a matrix: multiply in parts");
+            }
             Ok(LtPlan { session: self.clone(), descriptors: Arc::clone(&descriptors), suggestion })
         });
         let none = |account| DnnError::Blas {
@@ -81,6 +91,23 @@ impl Session {
             message: format!("cuBLASLt has no usable algorithm for it: {account}"),
         };
         Ok(Candidates { suggested: Box::new(plans), fallbacks: Box::new(iter::empty()), none })
+    }
+
+    fn id_of(&self, algorithm: &cublasLtMatmulAlgo_t) -> DnnResult<i32> {
+        let (lt, mut id, mut written) = (self.lt, 0_i32, 0);
+        let which = cublasLtMatmulAlgoConfigAttributes_t::CUBLASLT_ALGO_CONFIG_ID;
+        let (out, bytes) = (ptr::from_mut(&mut id).cast(), size_of::<i32>());
+        // SAFETY: the call writes this attribute's 32 bits, and their size.
+        unsafe {
+            call!(lt.cublasLtMatmulAlgoConfigGetAttribute(
+                algorithm,
+                which,
+                out,
+                bytes,
+                &mut written
+            ))
+        }?;
+        Ok(id)
     }
 }
 

@@ -10,6 +10,7 @@ use cuda_sys::cudnn::{
 use super::descriptor::{Descriptor, attribute, describe, kind};
 use crate::dnn::element::Type;
 use crate::dnn::plan::Each;
+use crate::dnn::shape::MAX;
 use crate::dnn::{Activation, Conv2d, DnnResult, Layout, Pool2d, Pooling};
 
 const OUTPUT: usize = 0;
@@ -218,15 +219,14 @@ impl Builder {
                 CUDNN_ATTR_RESAMPLE_POST_PADDINGS: wide(pool.window.padding)[..],
             }
         );
-        // Where the layouts coincide, cuDNN has engines for only one description.
-        let layout = match pool.input {
-            [_, _, 1, 1] => Layout::Nhwc,
-            [_, 1, _, _] => Layout::Nchw,
-            _ => pool.layout,
-        };
         // The engine for a lone pooling in NHWC takes `bf16` for `f32`, and writes beyond the
-        // output. A second step rules it out.
-        let has_second_step = layout == Layout::Nhwc && self.problem.element == Type::Bf16;
+        // output. It also faults if the window's width overflows a byte, or if its product with an
+        // image's outputs overflows 32 bits. A second step rules it out.
+        let (layout, width) = (pool.described_layout(), pool.window.size[1]);
+        let overflows =
+            width > u8::MAX.into() || output[1..].iter().product::<usize>() > MAX / width;
+        let has_second_step =
+            layout == Layout::Nhwc && (self.problem.element == Type::Bf16 || overflows);
         let image = |id, shape| self.image(id, shape, layout);
         let result = image(if has_second_step { FIRST_VIRTUAL } else { OUTPUT }, output)?;
         let mut nodes = vec![describe!(

@@ -54,6 +54,13 @@ unsafe extern "C" {
         results: *mut cublasLtMatmulHeuristicResult_t,
         count: *mut ::core::ffi::c_int,
     ) -> cublasStatus_t;
+    pub fn cublasLtMatmulAlgoConfigGetAttribute(
+        algorithm: *const cublasLtMatmulAlgo_t,
+        attribute: cublasLtMatmulAlgoConfigAttributes_t,
+        value: *mut ::core::ffi::c_void,
+        bytes: usize,
+        written: *mut usize,
+    ) -> cublasStatus_t;
     pub fn cublasLtMatmul(
         handle: cublasLtHandle_t,
         product: cublasLtMatmulDesc_t,

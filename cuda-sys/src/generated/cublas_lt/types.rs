@@ -134,6 +134,14 @@ impl cublasLtMatmulPreferenceAttributes_t {
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct cublasLtMatmulPreferenceAttributes_t(pub ::core::ffi::c_uint);
+impl cublasLtMatmulAlgoConfigAttributes_t {
+    pub const CUBLASLT_ALGO_CONFIG_ID: cublasLtMatmulAlgoConfigAttributes_t = cublasLtMatmulAlgoConfigAttributes_t(
+        0,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct cublasLtMatmulAlgoConfigAttributes_t(pub ::core::ffi::c_uint);
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct cublasLtMatmulAlgo_t {

@@ -27,6 +27,7 @@ pub(super) fn install(real: Option<Table>) {
             cublasLtMatrixLayoutSetAttribute cublasLtMatmulDescCreate cublasLtMatmulDescDestroy
             cublasLtMatmulDescSetAttribute cublasLtMatmulPreferenceCreate
             cublasLtMatmulPreferenceDestroy cublasLtMatmulPreferenceSetAttribute
+            cublasLtMatmulAlgoConfigGetAttribute
         ))
     });
 }
@@ -112,6 +113,18 @@ unsafe extern "C" fn cublasLtMatmulAlgoGetHeuristic(
         result.algo.data = [index as u64, a, b, c, d, bias, 0, 0];
         (result.workspaceSize, result.state, *count) = (bytes, SUCCESS, *count + 1);
     }
+    SUCCESS
+}
+
+extern "C" fn cublasLtMatmulAlgoConfigGetAttribute(
+    algorithm: &[u64; 8],
+    attribute: u32,
+    id: &mut i32,
+    bytes: usize,
+    written: &mut usize,
+) -> Status {
+    assert_eq!((attribute, bytes), (0, 4));
+    (*id, *written) = (algorithm[0] as i32, bytes);
     SUCCESS
 }
 

@@ -1,0 +1,64 @@
+//! Sizes at which the libraries' usual kernels overflow. Each result is exact, by its inputs' design.
+
+use std::iter::repeat_n;
+
+use cuda_safe::Library;
+use cuda_safe::dnn::{Activation, Epilogue, Gemm, Layout, Pool2d, Pooling, f16};
+use cuda_safe::prelude::*;
+
+use super::on_a_gpu;
+use super::sheet::{Real, Sheet};
+use crate::harness::*;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        case!(a_long_pooling_writes_every_output).alone(),
+        case!(a_thin_product_with_a_huge_matrix_has_its_epilogue).alone(),
+    ]
+}
+
+fn a_long_pooling_writes_every_output() -> Outcome {
+    needs(!under_sanitizer(), "a GPU at full speed")?;
+    on_a_gpu(Library::Cudnn, |sheet| {
+        pool_ramps(sheet, Layout::Nchw, [1, 1, 1, (1 << 22) - 1], 513)?;
+        pool_ramps(sheet, Layout::Nhwc, [1, 2, 2, 4_500_000], 255)
+    })
+}
+
+/// Each row of the input is a ramp, so each output is its window's last element. In NCHW there
+/// must be one channel.
+fn pool_ramps(sheet: &mut Sheet, layout: Layout, output: [usize; 4], window: usize) -> Outcome {
+    let [_, channels, rows, outputs] = output;
+    let ramps = |start: usize| -> Vec<f64> {
+        let row = (start..outputs + window - 1).flat_map(|x| repeat_n(x as f64 + 0.5, channels));
+        repeat_n(row, rows).flatten().collect()
+    };
+    let pool = Pool2d::new(Pooling::Max, [1, channels, rows, outputs + window - 1], [1, window]);
+    let (pool, expected) = (pool.stride([1, 1]).layout(layout), ramps(window - 1));
+    let (x, mut y) = (sheet.upload::<f32>(&ramps(0))?, sheet.poisoned(expected.len())?);
+    let outcome = sheet.dnn.pool2d(&pool, &mut y.view_mut(), &x.view());
+    sheet.note(pool, (outcome, &y), &expected, f64::MIN_POSITIVE)
+}
+
+fn a_thin_product_with_a_huge_matrix_has_its_epilogue() -> Outcome {
+    needs(!under_sanitizer(), "a GPU at full speed")?;
+    on_a_gpu(Library::CublasLt, |sheet| {
+        multiply_ones::<f32>(sheet, [5, 1_500_248, 776], false)?;
+        multiply_ones::<f32>(sheet, [3, 350_280, 4856], true)?;
+        multiply_ones::<f16>(sheet, [2, 14_040_657, 78], false)
+    })
+}
+
+/// Every sum is `k`, and the bias takes every third one below zero.
+fn multiply_ones<T: Real>(sheet: &mut Sheet, [m, n, k]: [usize; 3], transposed: bool) -> Outcome {
+    let stream = sheet.dnn.stream().clone();
+    let (a, mut b) = (sheet.upload::<T>(&vec![1.0; m * k])?, DeviceBuffer::alloc(&stream, k * n)?);
+    stream.fill(&mut b, T::round(1.0))?;
+    let bias: Vec<_> = [1.0, -2.0 * k as f64, 2.0].into_iter().cycle().take(n).collect();
+    let row: Vec<_> = bias.iter().map(|bias| (k as f64 + bias).max(0.0)).collect();
+    let (bias, mut c) = (sheet.upload::<T>(&bias)?, sheet.poisoned(m * n)?);
+    let (gemm, bias) = (Gemm::new(m, n, k).transpose_b(transposed), bias.view());
+    let epilogue = Epilogue::new().bias(&bias).activation(Activation::Relu);
+    let outcome = sheet.dnn.blas_mut().gemm(&gemm, &mut c.view_mut(), &a.view(), &b, epilogue);
+    sheet.note(gemm, (outcome, &c), &row.repeat(m), f64::MIN_POSITIVE)
+}
