@@ -78,7 +78,7 @@ impl Problem {
         Ok(Self { element: T::TYPE, compute, matrices, batch: gemm.batch, fused, alignments })
     }
 
-    /// Whether cuBLASLt 13.0's algorithm for thin products may succeed and leave the epilogue out.
+    /// Whether cuBLASLt 13.1's algorithm for thin products may succeed and leave the epilogue out.
     /// It does from 2³⁰ elements. With the first input transposed, it is right up to 2³¹ at least.
     pub(super) fn may_lose_epilogue(&self) -> bool {
         let large = if self.matrices[0].transposed { 1 << 31 } else { 1 << 30 };
