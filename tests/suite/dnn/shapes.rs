@@ -152,7 +152,6 @@ fn other_layers_that_do_not_fit_name_the_dimension() -> Outcome {
     Ok(())
 }
 
-/// The buffers have 7 elements, which none of these shapes has.
 fn a_pooling_that_would_overflow_in_cudnn_is_refused() -> Outcome {
     let shape = |channels, layout, outputs: usize, window: usize| {
         let pool = Pool2d::new(Pooling::Max, [1, channels, 1, outputs + window - 1], [1, window]);
@@ -170,6 +169,7 @@ fn a_pooling_that_would_overflow_in_cudnn_is_refused() -> Outcome {
     Ok(())
 }
 
+/// The buffers have 7 elements, which none of these shapes has.
 fn no_shape_makes_a_check_panic() -> Outcome {
     const SIZES: [usize; 9] =
         [0, 1, 1, 2, 1 << 16, (1 << 31) - 1, 1 << 32, usize::MAX / 2 + 1, usize::MAX];
