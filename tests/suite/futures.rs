@@ -1,11 +1,12 @@
 //! Awaiting the GPU, and closures that the host runs in a stream's order.
 
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{self, Wake, Waker};
 use std::time::Duration;
-use std::{mem, panic, thread};
+use std::{fs, mem, panic, thread};
 
 use cuda_safe::prelude::*;
 use cuda_safe::{Completion, ContextFlags, ErrorCode};
@@ -17,6 +18,7 @@ const N: usize = 1024;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(a_future_is_pending_until_the_work_ends_and_is_woken_once),
+        case!(the_waking_thread_sleeps_through_a_long_wait_after_short_ones).alone(),
         case!(an_event_s_future_ignores_later_work),
         case!(a_guard_after_an_await_does_not_wait_for_later_work),
         case!(a_waker_may_call_the_driver),
@@ -62,6 +64,27 @@ fn a_future_is_pending_until_the_work_ends_and_is_woken_once() -> Outcome {
     settle(&rig.a)?;
     assert_eq!((wakes.try_iter().count(), unheard.try_iter().count()), (0, 0));
     Ok(())
+}
+
+fn the_waking_thread_sleeps_through_a_long_wait_after_short_ones() -> Outcome {
+    needs(cfg!(target_os = "linux"), "Linux, to see a thread's state")?;
+    let rig = Rig::new()?;
+    (0..100).try_for_each(|_| block_on(rig.a.completion()?))?;
+    let (gate, (waker, wakes)) = (Gate::close(&rig.a)?, probe(&rig));
+    let mut future = rig.a.completion()?;
+    assert!(is_pending(&mut future, &waker));
+
+    let mut statuses = fs::read_dir("/proc/self/task")?.flatten().map(|t| t.path().join("status"));
+    let has = |status: &Path, text| fs::read_to_string(status).is_ok_and(|all| all.contains(text));
+    let status = statuses.find(|status| has(status, "cuda-safe-wake")).expect("no such thread");
+    let sleeps = |_| {
+        thread::sleep(Duration::from_millis(5));
+        has(&status, "(sleeping)")
+    };
+    assert!((0..400).any(sleeps), "it is still running");
+    drop(gate);
+    wakes.recv()?;
+    Ok(settle(&rig.a)?)
 }
 
 fn an_event_s_future_ignores_later_work() -> Outcome {

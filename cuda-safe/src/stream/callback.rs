@@ -16,7 +16,8 @@ use crate::device::process::{Restriction, take_deferred};
 use crate::error::{CudaError, CudaResult, call};
 
 /// How long the thread stays awake for a callback that is expected. It covers the wait for a short
-/// kernel, to which waking a second thread would add much.
+/// kernel, to which waking a second thread would add much. The thread yields meanwhile: spinning
+/// holds up the driver's thread where cores are few.
 const LINGER: Duration = Duration::from_micros(50);
 
 /// Something to run or, if none, word that something is expected.
@@ -71,8 +72,12 @@ fn serve(messages: &Receiver<Message>) {
                 message
             }
         };
-        awake_until = Instant::now() + if message.is_none() { LINGER } else { Duration::ZERO };
+        // One short wait is usually followed by another, which then finds the thread awake.
+        let expects_more = message.is_none() || Instant::now() < awake_until;
         message.into_iter().for_each(|job| contain("a waker or a destructor", job));
+        if expects_more {
+            awake_until = Instant::now() + LINGER;
+        }
     }
 }
 
