@@ -3,17 +3,20 @@
 use std::iter::repeat_n;
 
 use cuda_safe::Library;
-use cuda_safe::dnn::{Activation, Epilogue, Gemm, Layout, Pool2d, Pooling, f16};
+use cuda_safe::dnn::{
+    Activation, BlasStatus, DnnError, Epilogue, Gemm, Layout, Pool2d, Pooling, f16,
+};
 use cuda_safe::prelude::*;
 
 use super::on_a_gpu;
-use super::sheet::{Real, Sheet};
+use super::sheet::{GUARD, Real, Sheet};
 use crate::harness::*;
 
 pub fn tests() -> Vec<Test> {
     vec![
         case!(a_long_pooling_writes_every_output).alone(),
         case!(a_thin_product_with_a_huge_matrix_has_its_epilogue).alone(),
+        case!(a_product_that_only_the_thin_algorithm_takes_is_refused_or_right).alone(),
     ]
 }
 
@@ -43,22 +46,51 @@ fn pool_ramps(sheet: &mut Sheet, layout: Layout, output: [usize; 4], window: usi
 fn a_thin_product_with_a_huge_matrix_has_its_epilogue() -> Outcome {
     needs(!under_sanitizer(), "a GPU at full speed")?;
     on_a_gpu(Library::CublasLt, |sheet| {
-        multiply_ones::<f32>(sheet, [5, 1_500_248, 776], false)?;
-        multiply_ones::<f32>(sheet, [3, 350_280, 4856], true)?;
-        multiply_ones::<f16>(sheet, [2, 14_040_657, 78], false)
+        multiply_ones::<f32>(sheet, [5, 1_500_248, 776], false, Refusal::Fails)?;
+        multiply_ones::<f32>(sheet, [3, 350_280, 4856], true, Refusal::Fails)?;
+        multiply_ones::<f16>(sheet, [2, 14_040_657, 78], false, Refusal::Fails)
     })
 }
 
+/// cuBLASLt 13.1 offers no other algorithm for this shape on an H100. Elsewhere it may.
+fn a_product_that_only_the_thin_algorithm_takes_is_refused_or_right() -> Outcome {
+    needs(!under_sanitizer(), "a GPU at full speed")?;
+    on_a_gpu(Library::CublasLt, |sheet| {
+        multiply_ones::<f32>(sheet, [5, 10_584, 112_752], false, Refusal::MustWriteNothing)
+    })
+}
+
+#[derive(PartialEq)]
+enum Refusal {
+    Fails,
+    MustWriteNothing,
+}
+
 /// Every sum is `k`, and the bias takes every third one below zero.
-fn multiply_ones<T: Real>(sheet: &mut Sheet, [m, n, k]: [usize; 3], transposed: bool) -> Outcome {
+fn multiply_ones<T: Real>(
+    sheet: &mut Sheet,
+    [m, n, k]: [usize; 3],
+    transposed: bool,
+    refusal: Refusal,
+) -> Outcome {
     let stream = sheet.dnn.stream().clone();
     let (a, mut b) = (sheet.upload::<T>(&vec![1.0; m * k])?, DeviceBuffer::alloc(&stream, k * n)?);
     stream.fill(&mut b, T::round(1.0))?;
     let bias: Vec<_> = [1.0, -2.0 * k as f64, 2.0].into_iter().cycle().take(n).collect();
     let row: Vec<_> = bias.iter().map(|bias| (k as f64 + bias).max(0.0)).collect();
-    let (bias, mut c) = (sheet.upload::<T>(&bias)?, sheet.poisoned(m * n)?);
+    let unwritten = vec![GUARD; m * n];
+    let (bias, mut c) = (sheet.upload::<T>(&bias)?, sheet.upload(&unwritten)?);
     let (gemm, bias) = (Gemm::new(m, n, k).transpose_b(transposed), bias.view());
     let epilogue = Epilogue::new().bias(&bias).activation(Activation::Relu);
     let outcome = sheet.dnn.blas_mut().gemm(&gemm, &mut c.view_mut(), &a.view(), &b, epilogue);
-    sheet.note(gemm, (outcome, &c), &row.repeat(m), f64::MIN_POSITIVE)
+    match outcome {
+        Err(DnnError::Blas { status: BlasStatus::NotSupported, message, .. })
+            if refusal == Refusal::MustWriteNothing =>
+        {
+            println!("{message}");
+            assert!(message.contains("multiply in parts"));
+            sheet.note(gemm, (Ok(()), &c), &unwritten, f64::MIN_POSITIVE)
+        }
+        outcome => sheet.note(gemm, (outcome, &c), &row.repeat(m), f64::MIN_POSITIVE),
+    }
 }

@@ -82,6 +82,7 @@ impl Problem {
     /// It does from 2³⁰ elements. With the first input transposed, it is right up to 2³¹ at least.
     pub(super) fn may_lose_epilogue(&self) -> bool {
         let large = if self.matrices[0].transposed { 1 << 31 } else { 1 << 30 };
+        // The last line's gap counts too, to err toward passing the algorithm over.
         let span = |m: &Matrix| (self.batch - 1) * m.stride + m.lines * m.leading;
         self.fused != Fused::CUBLASLT_EPILOGUE_DEFAULT
             && self.matrices.iter().any(|matrix| span(matrix) >= large)
