@@ -162,7 +162,8 @@ impl Function {
         Ok(BlockSize { threads: threads as u32, shared_bytes, min_grid: grid as u32 })
     }
 
-    /// The most blocks that a [cooperative](Launch::cooperative) launch with no clusters can have.
+    /// The most blocks that a [cooperative](Launch::cooperative) launch with no clusters can have
+    /// on the whole device. A stream that has only some of its multiprocessors takes fewer.
     pub fn max_cooperative_grid(
         &self,
         block: impl Into<Dim3>,
