@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{fs, mem, panic, thread};
 
 use cuda_safe::prelude::*;
+use cuda_safe::sys::CUresult;
 use cuda_safe::{Completion, ContextFlags, ErrorCode};
 
 use crate::harness::*;
@@ -27,6 +28,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_dropped_future_lets_its_waker_go),
         case!(a_forgotten_future_frees_nothing_early).leaking(),
         case!(a_fault_resolves_a_pending_future).faulting(),
+        case!(a_future_that_the_driver_refuses_is_an_error_and_the_next_works).simulated(|sim| sim),
         case!(closures_run_in_stream_order),
         case!(a_closure_cannot_call_the_driver_but_can_drop),
         case!(a_closure_s_drop_holds_up_no_future).simulated(|sim| sim),
@@ -178,6 +180,13 @@ fn a_fault_resolves_a_pending_future() -> Outcome {
     assert!(fails(block_on(future), ErrorCode::IllegalAddress, &["restart"]).is_fatal());
     assert_eq!((ran.load(SeqCst), Arc::strong_count(&ran)), (0, 1));
     Ok(())
+}
+
+fn a_future_that_the_driver_refuses_is_an_error_and_the_next_works() -> Outcome {
+    let rig = Rig::new()?;
+    cuda_safe_sim::fail_next("cuStreamAddCallback", CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    fails(rig.a.completion(), ErrorCode::OutOfMemory, &["cuStreamAddCallback"]);
+    Ok(block_on(rig.a.completion()?)?)
 }
 
 fn closures_run_in_stream_order() -> Outcome {

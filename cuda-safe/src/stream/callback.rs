@@ -5,14 +5,15 @@
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use cuda_sys::{CUresult, CUstream, Driver};
 
-use crate::device::process::{Restriction, take_deferred};
+use super::completion::Signal;
+use crate::device::process::{Deferred, Restriction, take_deferred};
 use crate::error::{CudaError, CudaResult, call};
 
 /// How long the thread stays awake for a callback that is expected. It covers the wait for a short
@@ -20,8 +21,14 @@ use crate::error::{CudaError, CudaResult, call};
 /// holds up the driver's thread where cores are few.
 const LINGER: Duration = Duration::from_micros(50);
 
-/// Something to run or, if none, word that something is expected.
-type Message = Option<Box<dyn FnOnce() + Send>>;
+pub(super) enum Message {
+    /// Word that a future is being waited for.
+    Expect,
+    /// A future's end. It is no closure, since a box that one thread makes and another frees would
+    /// add cache misses to each await.
+    Raise(Arc<Signal>, CUresult),
+    Drop(Deferred),
+}
 
 pub(super) static WAKES: Worker = Worker::new("cuda-safe-wake");
 static DROPS: Worker = Worker::new("cuda-safe-drop");
@@ -73,8 +80,12 @@ fn serve(messages: &Receiver<Message>) {
             }
         };
         // One short wait is usually followed by another, which then finds the thread awake.
-        let expects_more = message.is_none() || Instant::now() < awake_until;
-        message.into_iter().for_each(|job| contain("a waker or a destructor", job));
+        let expects_more = matches!(message, Message::Expect) || Instant::now() < awake_until;
+        contain("a waker or a destructor", || match message {
+            Message::Expect => {}
+            Message::Raise(signal, status) => signal.raise(status),
+            Message::Drop(run) => run(),
+        });
         if expects_more {
             awake_until = Instant::now() + LINGER;
         }
@@ -98,7 +109,7 @@ pub(super) fn in_callback(body: impl FnOnce()) {
     let restriction = Restriction::begin();
     contain("a host function", body);
     drop(restriction);
-    take_deferred().into_iter().for_each(|job| DROPS.send(Some(job)));
+    take_deferred().into_iter().for_each(|job| DROPS.send(Message::Drop(job)));
 }
 
 /// Queues `body`, which gets the stream's status. Unlike a host function, it runs after a fault.

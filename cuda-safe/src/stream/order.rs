@@ -85,8 +85,8 @@ impl Stream {
         self.submit_now(&driver, uses, work)
     }
 
-    /// [`submit`](Self::submit) for a launch or a copy. Unless it `needs_context`, the driver can
-    /// queue it with none current. A push would cost a sixth of a launch when threads contend.
+    /// [`submit`](Self::submit) for a launch, a copy or a future. Unless it `needs_context`, the
+    /// driver can queue it with none current. A push costs a sixth of a launch when threads contend.
     ///
     /// Between the driver's calls, each instruction here costs more than twice what it does in a
     /// loop. So the usual case is inlined whole, and all else is kept out of it.
