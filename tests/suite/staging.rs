@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(staged_copies_are_exact_at_any_length_and_alignment),
         case!(a_staged_copy_is_ordered_with_work_before_and_after),
         case!(small_copies_pinned_slices_and_no_threads_take_no_staging),
+        case!(by_default_downloads_are_staged_from_a_larger_size_than_uploads),
         case!(staging_memory_is_bounded_however_many_copy_at_once),
         case!(a_download_is_not_torn_by_replays),
         case!(a_copy_beyond_four_gibibytes_is_right).alone(),
@@ -70,6 +71,20 @@ fn small_copies_pinned_slices_and_no_threads_take_no_staging() -> Outcome {
     let pinned = PinnedBuffer::from_slice(&rig.ctx, &words)?;
     rig.a.copy(&mut x, &*pinned.read()?)?;
     assert_eq!(rig.ctx.cached_pinned_bytes(), 0);
+    Ok(())
+}
+
+fn by_default_downloads_are_staged_from_a_larger_size_than_uploads() -> Outcome {
+    let slots_after = |up: bool, bytes: usize| {
+        let rig = Rig::new()?;
+        rig.ctx.set_staging(Staging::new().threads(4))?;
+        let (mut device, mut host) = (DeviceBuffer::zeroed(&rig.a, bytes)?, vec![1u8; bytes]);
+        if up { rig.a.copy(&mut device, &host) } else { rig.a.copy(&mut host, &device) }?;
+        CudaResult::Ok(rig.ctx.cached_pinned_bytes())
+    };
+    for (up, from) in [(true, 8 * MIB), (false, 32 * MIB)] {
+        assert_eq!((slots_after(up, from - 1)?, slots_after(up, from)?), (0, 16 * MIB));
+    }
     Ok(())
 }
 

@@ -33,16 +33,17 @@ const DEFAULT_MOST: usize = 16;
 #[must_use]
 pub struct Staging {
     threads: usize,
-    threshold: usize,
+    uploads_from: usize,
+    downloads_from: usize,
 }
 
 impl Staging {
-    /// The default: from 8 MiB on, a thread for each available core, up to 16. With fewer than
-    /// four cores, every copy is left to the driver.
+    /// The default: for uploads from 8 MiB on and downloads from 32 MiB on, a thread for each
+    /// available core, up to 16. With fewer than four cores, every copy is left to the driver.
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let threads = if cores < FEWEST_THAT_GAIN { 0 } else { cores.min(DEFAULT_MOST) };
-        Self { threads, threshold: 8 << 20 }
+        Self { threads, uploads_from: 8 << 20, downloads_from: 32 << 20 }
     }
 
     /// The threads that one copy may use, its caller's included: 32 at most, each with 4 MiB of
@@ -51,9 +52,10 @@ impl Staging {
         Self { threads: threads.min(MAX_LANES), ..self }
     }
 
-    /// The size in bytes from which a copy is staged: 2 MiB at least.
+    /// The size in bytes from which a copy is staged, in either direction: 2 MiB at least.
     pub fn threshold(self, bytes: usize) -> Self {
-        Self { threshold: bytes.max(SLOT), ..self }
+        let bytes = bytes.max(SLOT);
+        Self { uploads_from: bytes, downloads_from: bytes, ..self }
     }
 }
 
@@ -76,7 +78,8 @@ impl Stream {
         }
         match ((to.place, to.used), (from.place, from.used)) {
             ((Place::Device(_), Some(used)), (Place::Host(host), None)) => {
-                let Some(lanes) = self.lanes_for(host, bytes)? else { return Ok(false) };
+                let lanes = self.lanes_for(host, bytes, |staging| staging.uploads_from)?;
+                let Some(lanes) = lanes else { return Ok(false) };
                 // SAFETY: the caller has borrowed the slice.
                 let host = unsafe { slice::from_raw_parts(host, bytes) };
                 lanes.upload(used, to.place, |offset, slot| {
@@ -85,7 +88,8 @@ impl Stream {
                 })
             }
             ((Place::Host(host), None), (Place::Device(_), Some(used))) => {
-                let Some(lanes) = self.lanes_for(host, bytes)? else { return Ok(false) };
+                let lanes = self.lanes_for(host, bytes, |staging| staging.downloads_from)?;
+                let Some(lanes) = lanes else { return Ok(false) };
                 // SAFETY: the caller has borrowed the slice mutably.
                 lanes.download(used, from.place, unsafe { slice::from_raw_parts_mut(host, bytes) })
             }
@@ -94,9 +98,14 @@ impl Stream {
         .map(|()| true)
     }
 
-    fn lanes_for(&self, host: *mut u8, bytes: usize) -> CudaResult<Option<Lanes<'_>>> {
-        let Staging { threads, threshold } = self.context().staging()?;
-        if threads == 0 || bytes < threshold || is_pinned(self.context(), host)? {
+    fn lanes_for(
+        &self,
+        host: *mut u8,
+        bytes: usize,
+        threshold: fn(Staging) -> usize,
+    ) -> CudaResult<Option<Lanes<'_>>> {
+        let staging @ Staging { threads, .. } = self.context().staging()?;
+        if threads == 0 || bytes < threshold(staging) || is_pinned(self.context(), host)? {
             return Ok(None);
         }
         let wanted = threads.min(bytes.div_ceil(SLOT));
