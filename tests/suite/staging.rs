@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         case!(small_copies_pinned_slices_and_no_threads_take_no_staging),
         case!(by_default_downloads_are_staged_from_a_larger_size_than_uploads),
         case!(staging_memory_is_bounded_however_many_copy_at_once),
+        case!(more_threads_take_no_more_streams).simulated(|sim| sim),
         case!(a_download_is_not_torn_by_replays),
         case!(a_copy_beyond_four_gibibytes_is_right).alone(),
         case!(a_failure_half_way_is_an_error_with_nothing_left_running).simulated(|sim| sim),
@@ -100,6 +101,18 @@ fn staging_memory_is_bounded_however_many_copy_at_once() -> Outcome {
         threads.into_iter().try_for_each(|thread| thread.join().unwrap())
     })?;
     assert!((56 * MIB..=128 * MIB).contains(&rig.ctx.cached_pinned_bytes()));
+    Ok(())
+}
+
+fn more_threads_take_no_more_streams() -> Outcome {
+    let (rig, words) = (rig(1)?, numbers(6, N));
+    let streams_after = |threads| {
+        rig.ctx.set_staging(Staging::new().threads(threads).threshold(0))?;
+        assert!(DeviceBuffer::from_slice(&rig.a, &words)?.to_vec()? == words);
+        assert_eq!(rig.ctx.cached_pinned_bytes(), threads * 4 * MIB);
+        CudaResult::Ok(sim::calls_to("cuStreamCreateWithPriority"))
+    };
+    assert_eq!(streams_after(1)?, streams_after(4)?);
     Ok(())
 }
 

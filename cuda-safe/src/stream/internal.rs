@@ -32,6 +32,14 @@ impl IdleStreams {
     }
 }
 
+impl Stream {
+    /// Puts an event after the last operation, unless it has one, so that a wait for it doesn't
+    /// also wait for those that are queued later.
+    pub(crate) fn mark(&self) -> CudaResult<()> {
+        self.timeline.mark_for(self.timeline.last().ticket).map(drop)
+    }
+}
+
 impl Context {
     /// Runs `work` on an internal stream, and waits for what it queued.
     pub(crate) fn blocking<R>(&self, work: impl FnOnce(&Stream) -> CudaResult<R>) -> CudaResult<R> {

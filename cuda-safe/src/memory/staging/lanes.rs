@@ -1,5 +1,10 @@
-//! The pipeline. A lane is a thread with a stream and two slots: while the GPU has one slot, the
-//! thread has the other. Lanes take pieces of the copy from one queue.
+//! The pipeline. A lane is a thread with two slots: while the GPU has one slot, the thread has the
+//! other. Lanes take pieces of the copy from one queue.
+//!
+//! They also share one stream. The GPU writes at less than half its rate to memory that a core has
+//! in its own cache, as it has the slot that it last read. On a stream of the lane's own, that slot
+//! would be written at once. Here it waits behind the other lanes' pieces, and meanwhile reading
+//! the lane's other slot evicts it.
 //!
 //! The whole copy is one use of the device's memory, made on an internal stream whose turn is held
 //! until every lane has ended. So under that turn nothing allocates, retires, or takes the turn of
@@ -43,14 +48,11 @@ impl Context {
     }
 }
 
-struct Lane {
-    stream: Stream,
-    slots: [PinnedBuffer<u8>; 2],
-}
+type Slots = [PinnedBuffer<u8>; 2];
 
 pub(super) struct Lanes<'a> {
     caller: &'a Stream,
-    lanes: Vec<Lane>,
+    lanes: Vec<Slots>,
     /// How many of the context's lanes these count as.
     share: usize,
     shared: Arc<Shared>,
@@ -75,8 +77,7 @@ impl<'a> Lanes<'a> {
         let mut taken = Self { caller, lanes: Vec::new(), share, shared };
         for _ in 0..share {
             let slot = || PinnedBuffer::alloc(caller.context(), SLOT);
-            let slots = [slot()?, slot()?];
-            taken.lanes.push(Lane { stream: taken.shared.streams.take(caller.context())?, slots });
+            taken.lanes.push([slot()?, slot()?]);
         }
         Ok(Some(taken))
     }
@@ -100,12 +101,13 @@ impl<'a> Lanes<'a> {
         to: Place,
         read: impl Fn(usize, &mut [u8]) -> CudaResult<()> + Sync,
     ) -> CudaResult<()> {
-        self.run(used, (0..used.bytes).step_by(SLOT), |lane, offsets| {
+        self.run(used, (0..used.bytes).step_by(SLOT), |stream, slots, offsets| {
             for (turn, offset) in offsets.enumerate() {
-                let (slot, bytes) = (&mut lane.slots[turn % 2], SLOT.min(used.bytes - offset));
+                let (slot, bytes) = (&mut slots[turn % 2], SLOT.min(used.bytes - offset));
                 read(offset, &mut slot.write()?[..bytes])?;
                 // SAFETY: the piece is within `used`, which `run` has to itself until this ends.
-                unsafe { lane.stream.queue_copy(&End::bare(to, offset), &slot.source(), bytes) }?;
+                unsafe { stream.queue_copy(&End::bare(to, offset), &slot.source(), bytes) }?;
+                stream.mark()?;
             }
             Ok(())
         })
@@ -113,16 +115,17 @@ impl<'a> Lanes<'a> {
 
     /// Fills `host` with all of `used`, which is at `from`.
     pub(super) fn download(self, used: Use<'_>, from: Place, host: &mut [u8]) -> CudaResult<()> {
-        self.run(used, host.chunks_mut(SLOT).enumerate(), |lane, pieces| {
+        self.run(used, host.chunks_mut(SLOT).enumerate(), |stream, slots, pieces| {
             let mut arriving: Option<&mut [u8]> = None;
             loop {
-                lane.slots.swap(0, 1);
-                let [next_slot, last_slot] = &mut lane.slots;
+                slots.swap(0, 1);
+                let [next_slot, last_slot] = slots;
                 let next = pieces.next();
                 if let Some((index, piece)) = &next {
                     let source = End::bare(from, index * SLOT);
                     // SAFETY: the piece is within `used`, which `run` keeps writers from.
-                    unsafe { lane.stream.queue_copy(&next_slot.target(), &source, piece.len()) }?;
+                    unsafe { stream.queue_copy(&next_slot.target(), &source, piece.len()) }?;
+                    stream.mark()?;
                 }
                 if let Some(piece) = arriving {
                     stores::copy_past_cache(piece, &last_slot.read()?[..piece.len()]);
@@ -138,12 +141,14 @@ impl<'a> Lanes<'a> {
         mut self,
         used: Use<'_>,
         pieces: impl Iterator<Item = P> + Send,
-        work: impl Fn(&mut Lane, &mut dyn Iterator<Item = P>) -> CudaResult<()> + Sync,
+        work: impl Fn(&Stream, &mut Slots, &mut dyn Iterator<Item = P>) -> CudaResult<()> + Sync,
     ) -> CudaResult<()> {
+        self.caller.synchronize()?;
         let queue = Mutex::new(Ok(pieces));
-        let serve = |lane: &mut Lane| {
-            let worked = work(lane, &mut iter::from_fn(|| lock(&queue).as_mut().ok()?.next()));
-            if let Err(error) = worked.and(lane.stream.finish_with_slices()) {
+        let stream = self.shared.streams.take(self.caller.context())?;
+        let serve = |slots: &mut Slots| {
+            let mut pieces = iter::from_fn(|| lock(&queue).as_mut().ok()?.next());
+            if let Err(error) = work(&stream, slots, &mut pieces) {
                 let mut queue = lock(&queue);
                 // The first error stops the others, and is the one that is reported.
                 if queue.is_ok() {
@@ -151,8 +156,7 @@ impl<'a> Lanes<'a> {
                 }
             }
         };
-        self.caller.synchronize()?;
-        self.caller.context().blocking(|holder| {
+        let finished = self.caller.context().blocking(|holder| {
             holder.submit(iter::once(used), |_| {
                 holder.synchronize()?;
                 thread::scope(|scope| {
@@ -165,16 +169,18 @@ impl<'a> Lanes<'a> {
                     }
                     own.map(serve);
                 });
-                Ok(())
+                stream.finish_with_slices()
             })
-        })?;
-        queue.into_inner().unwrap_or_else(PoisonError::into_inner).map(drop)
+        });
+        self.shared.streams.put_back(stream);
+        queue.into_inner().unwrap_or_else(PoisonError::into_inner).and(finished)
     }
 }
 
 impl Drop for Lanes<'_> {
     fn drop(&mut self) {
-        self.lanes.drain(..).for_each(|lane| self.shared.streams.put_back(lane.stream));
+        // The slots go back to the cache before another copy can take their share.
+        self.lanes.clear();
         *lock(&self.shared.busy) -= self.share;
         self.shared.freed.notify_all();
     }
