@@ -10,6 +10,7 @@ mod raw;
 mod report;
 mod row;
 mod rows;
+mod slow;
 mod torch;
 mod transfer;
 mod trial;

@@ -10,8 +10,9 @@ use std::ptr;
 use anyhow::{Result, ensure};
 use cuda_safe::prelude::*;
 use cuda_safe::sys::{
-    CUdeviceptr, CUfunction, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationProp,
-    CUmemAllocationType, CUmemLocation, CUmemLocationType, CUstream, Driver,
+    CUdeviceptr, CUfunction, CUgraphExec, CUlaunchConfig, CUmemAccess_flags, CUmemAccessDesc,
+    CUmemAllocationProp, CUmemAllocationType, CUmemLocation, CUmemLocationType, CUstream,
+    CUstreamCaptureMode, Driver,
 };
 use cuda_safe::try_driver;
 
@@ -62,11 +63,11 @@ pub fn host_pointer(buffer: &PinnedBuffer<u32>) -> *mut c_void {
     ptr::with_exposed_provenance_mut(buffer.as_raw() as usize)
 }
 
-/// Launches a kernel whose parameters are all 64 bits wide.
+/// Launches a kernel whose parameters are all 64 bits wide, by the call that ours uses.
 ///
 /// # Safety
 ///
-/// The contract is that of `cuLaunchKernel`, and of the kernel.
+/// The contract is that of `cuLaunchKernelEx`, and of the kernel.
 #[inline]
 pub unsafe fn launch<const N: usize>(
     driver: &Driver,
@@ -76,9 +77,22 @@ pub unsafe fn launch<const N: usize>(
     mut values: [u64; N],
 ) -> CudaResult<()> {
     let mut pointers = values.each_mut().map(|value| ptr::from_mut(value).cast());
-    let (args, extra) = (pointers.as_mut_ptr(), ptr::null_mut());
+    let config = CUlaunchConfig {
+        gridDimX: grid,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: block,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream,
+        attrs: ptr::null_mut(),
+        numAttrs: 0,
+    };
     // SAFETY: the pointers are to the values, and the caller vouches for the rest.
-    unsafe { call!(driver.cuLaunchKernel(kernel, grid, 1, 1, block, 1, 1, 0, stream, args, extra)) }
+    unsafe {
+        call!(driver.cuLaunchKernelEx(&config, kernel, pointers.as_mut_ptr(), ptr::null_mut()))
+    }
 }
 
 /// Checks that random data sent to `address` comes back.
@@ -122,4 +136,47 @@ pub unsafe fn check_pages(stream: &Stream, address: CUdeviceptr, bytes: usize) -
     stream.synchronize()?;
     copied??;
     data::check(&got, &sent)
+}
+
+/// Raw captures a graph of its own, so that whatever the library adds to one is measured too.
+pub struct RawGraph {
+    driver: &'static Driver,
+    exec: CUgraphExec,
+}
+
+impl RawGraph {
+    /// `queue` makes only raw calls, on this stream.
+    pub fn capture(stream: &Stream, queue: impl FnOnce() -> CudaResult<()>) -> Result<Self> {
+        let (driver, stream) = (try_driver()?, stream.as_raw());
+        let (mut graph, mut exec) = (ptr::null_mut(), ptr::null_mut());
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: nothing runs here, the capture always ends, and its graph is destroyed once.
+        unsafe {
+            call!(driver.cuStreamBeginCapture_v2(stream, mode))?;
+            let launched = queue();
+            call!(driver.cuStreamEndCapture(stream, &mut graph))?;
+            let (node, log) = (ptr::null_mut(), ptr::null_mut());
+            let made = launched
+                .and_then(|()| call!(driver.cuGraphInstantiate_v2(&mut exec, graph, node, log, 0)));
+            made.and(call!(driver.cuGraphDestroy(graph)))?;
+        }
+        Ok(Self { driver, exec })
+    }
+
+    /// # Safety
+    ///
+    /// All that it uses is alive, and the stream may use it.
+    #[inline]
+    pub unsafe fn launch(&self, stream: &Stream) -> CudaResult<()> {
+        let driver = self.driver;
+        // SAFETY: the caller vouches for it.
+        unsafe { call!(driver.cuGraphLaunch(self.exec, stream.as_raw())) }
+    }
+}
+
+impl Drop for RawGraph {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and the driver keeps it for any replay still running.
+        _ = unsafe { self.driver.cuGraphExecDestroy(self.exec) };
+    }
 }

@@ -28,7 +28,7 @@ pub fn run(context: &Context) -> Result<String> {
     let cores = std::thread::available_parallelism()?;
     Ok(format!(
         "GB/s by staging threads, on {cores} cores. The default is {settings:?}.\n\
-         With 0 the driver copies a Vec, and one thread reads the file from the page cache.\n{}",
+         With 0 the caller's thread copies a Vec, or reads the file from the page cache.\n{}",
         table?
     ))
 }

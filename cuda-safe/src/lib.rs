@@ -54,13 +54,19 @@
 
 mod util;
 
+mod runs;
+
 mod sync;
 
 mod error;
 
+mod runtime;
+
 mod device;
 
 mod context;
+
+mod order;
 
 mod stream;
 
@@ -89,12 +95,10 @@ mod model_check;
 pub use context::{
     CacheConfig, Context, ContextFlags, Limit, MemoryInfo, PoolUsage, SharedMemoryConfig,
 };
-pub use context::{DevicePool, PrimaryContextState, ProfilerGuard};
+pub use context::{DevicePool, GreenContext, GreenSplit, PrimaryContextState, ProfilerGuard};
 pub use cuda_sys::{self as sys, DriverLoadError};
 pub use cuda_sys::{Library, LibraryInfo, LibraryLoadError};
-pub use device::{
-    Device, DeviceAttribute, DeviceInfo, DeviceUuid, DriverVersion, SmVersion, driver_version, init,
-};
+pub use device::{Device, DeviceAttribute, DeviceInfo, DeviceUuid, SmVersion};
 pub use device::{GpuTopology, NvLinkVersion, NvLinks, PeerLink};
 #[cfg(feature = "dnn")]
 pub use dnn::{BlasHandle, DnnError, DnnHandle};
@@ -113,10 +117,13 @@ pub use kernel::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,
 };
 pub use memory::{
-    Advice, Buffer, BufferMut, CopyBatch, CopySource, CopyTarget, DeviceBuffer, Location,
-    ManagedBuffer, MemoryPool, PinnedBuffer, ReadGuard, Staging, View, ViewMut, WriteGuard, copy,
+    Advice, Buffer, BufferMut, ChunksMut, CopyBatch, CopySource, CopyTarget, DeviceBuffer,
+    Location, ManagedBuffer, MemoryPool, Part, PinnedBuffer, ReadGuard, SharedSlice, Staging, View,
+    ViewMut, WriteGuard, named as copy,
 };
-pub use stream::{Completion, Event, GreenContext, GreenSplit, Stream, Use};
+pub use order::Use;
+pub use runtime::{DriverVersion, driver_version, init};
+pub use stream::{Completion, Event, Stream};
 pub use vmm::{Mapping, MemoryAccess, PhysicalMemoryHandle, PhysicalOptions, VirtualAddressRange};
 #[cfg(feature = "elastic")]
 pub use vmm::{

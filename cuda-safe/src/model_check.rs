@@ -2,7 +2,8 @@
 //! referees each: no deadlock, no unordered accesses, no leak, and a result that some order gives.
 //!
 //! A replay is the one use that no borrow keeps from racing with a write, so the races are made of
-//! batches, which are queued as replays are.
+//! batches, which are queued as replays are. The core's thresholds are tiny in this build, so that
+//! records are split, merged and pruned, and events reused, within the races.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -69,8 +70,8 @@ fn check(preemptions: usize, race: fn([Stream; 3]) -> CudaResult<()>) {
         let main = spawn(move || {
             let ctx = Context::primary(&Device::get(0)?)?;
             let streams = [Stream::new(&ctx)?, Stream::new(&ctx)?, Stream::new(&ctx)?];
-            // Loom doesn't see the `OnceLock` that would publish this to the other threads.
-            ctx.reaper()?;
+            // Loom doesn't see the `OnceLock`s that would publish the allocator's state.
+            streams.iter().try_for_each(|stream| word(stream, 0).map(drop))?;
             // The threads share one stack of contexts, so none of them may need to push.
             ctx.with_current(|| race(streams))?
         });
@@ -183,6 +184,46 @@ fn a_trim_races_with_a_drop_and_an_allocation() {
         let z = word(&a, 3)?;
         trimmer.join().unwrap();
         assert_eq!([y.to_vec()?, z.to_vec()?].concat(), [1, 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn parts_are_written_side_by_side_while_the_whole_is_read() {
+    check(3, |[a, b, c]| {
+        let (mut x, mut seen) = (DeviceBuffer::zeroed(&a, 3)?, DeviceBuffer::alloc(&c, 3)?);
+        let (one, two) = (word(&a, 1)?, word(&b, 2)?);
+        // Three parts with different users are more than a record keeps apart here.
+        c.fill(&mut x.slice_mut(1..2)?, 3)?;
+        queue_together([
+            (&a, copy_of(&mut x.slice_mut(..1)?, &one)?),
+            (&b, copy_of(&mut x.slice_mut(2..)?, &two)?),
+            (&c, copy_of(&mut seen, &x)?),
+        ]);
+        assert!(matches!(seen.to_vec()?[..], [0 | 1, 3, 0 | 2]));
+        assert_eq!(x.to_vec()?, [1, 3, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn readers_are_pruned_and_their_streams_dropped_while_a_writer_comes() {
+    check(3, |[a, b, c]| {
+        let (mut x, two) = (word(&a, 1)?, word(&a, 2)?);
+        let (write, x) = (copy_of(&mut x, &two)?, Arc::new(x));
+        let readers = [(b, true), (c, false)].map(|(stream, waits)| {
+            let x = Arc::clone(&x);
+            spawn(move || {
+                let mut copy = DeviceBuffer::alloc(&stream, 1)?;
+                stream.copy(&mut copy, &*x)?;
+                if waits { stream.synchronize() } else { Ok(()) }.map(|()| copy)
+            })
+        });
+        a.copy_batch(&write)?;
+        for copy in readers.map(|reader| reader.join().unwrap()) {
+            assert!(matches!(copy.to_vec()?[..], [1 | 2]));
+        }
+        assert_eq!(x.to_vec()?, [2]);
         Ok(())
     });
 }

@@ -1,7 +1,8 @@
 //! Small tools that every layer uses.
 
+use std::any::Any;
 use std::hash::{Hash, Hasher};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// Locks without regard to poison: what our locks guard is whole wherever a caller's code runs.
 #[inline]
@@ -9,11 +10,31 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps `work` out of its caller's code.
-#[cold]
-#[inline(never)]
-pub(crate) fn rarely<R>(work: impl FnOnce() -> R) -> R {
-    work()
+/// At most one value of each type, by which a higher layer keeps its state in a lower one's object.
+/// Reading takes no lock.
+#[derive(Default)]
+pub(crate) struct Locals(OnceLock<Box<(Box<dyn Any + Send + Sync>, Locals)>>);
+
+impl Locals {
+    #[inline]
+    pub(crate) fn get<T: Any>(&self) -> Option<&T> {
+        let (first, rest) = &**self.0.get()?;
+        first.downcast_ref().or_else(|| rest.get())
+    }
+
+    /// The `T` that is there, or else `value`, which is put there.
+    #[cold]
+    pub(crate) fn insert<T: Any + Send + Sync>(&self, value: T) -> &T {
+        let (mut locals, mut value) = (self, Some(Box::new(value) as Box<dyn Any + Send + Sync>));
+        loop {
+            let node = || Box::new((value.take().unwrap_or(Box::new(())), Self::default()));
+            let (first, rest) = &**locals.0.get_or_init(node);
+            match first.downcast_ref() {
+                Some(found) => return found,
+                None => locals = rest,
+            }
+        }
+    }
 }
 
 /// One of the driver's handles, which are pointers in C but names to us.

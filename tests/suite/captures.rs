@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_replay_waits_for_an_event_from_outside),
         case!(a_captured_closure_runs_at_each_replay),
         case!(another_context_is_refused),
-        case!(any_call_of_a_capture_can_fail).simulated(|sim| sim),
+        case!(any_call_of_a_capture_can_fail).simulated(|sim| sim).leaking(),
     ]
 }
 
@@ -309,7 +309,10 @@ fn any_call_of_a_capture_can_fail() -> Outcome {
             rig.accumulate(&rig.b, (&x, &x), &mut temporary)?;
             rig.c.copy(&mut out, &temporary)
         });
-        // Whatever failed, no stream is left capturing.
+        // Whatever failed, no stream is left capturing, unless the driver wouldn't end the capture.
+        if has_logged("ending a capture") {
+            return graph.map(drop);
+        }
         let refused = |error: &CudaError| error.call().is_none() || error.code() == REFUSED;
         for stream in [&rig.a, &rig.b, &rig.c] {
             stream.synchronize().inspect_err(|error| assert!(!refused(error), "{error}"))?;

@@ -14,7 +14,7 @@ pub fn tests() -> Vec<Test> {
         case!(unequal_lengths_give_both_and_write_nothing),
         case!(async_copies_do_not_wait),
         case!(a_download_into_a_pinned_slice_has_ended_on_return),
-        case!(a_copy_of_a_slice_within_a_page_costs_one_wait_or_query_and_no_push)
+        case!(a_small_copy_of_a_slice_costs_one_wait_and_no_event)
             .simulated(|sim| sim.driver_version(13000)),
     ]
 }
@@ -107,23 +107,18 @@ fn a_download_into_a_pinned_slice_has_ended_on_return() -> Outcome {
     Ok(())
 }
 
-fn a_copy_of_a_slice_within_a_page_costs_one_wait_or_query_and_no_push() -> Outcome {
-    let (rig, page, len) = (Rig::new()?, 2 * MIB, MIB / 4);
-    let mut device = DeviceBuffer::<u8>::zeroed(&rig.a, 2 * page)?;
-    let mut host = vec![7; 2 * page];
-    let to_boundary = |address: usize| address.next_multiple_of(page) - address;
-    let starts = [device.as_raw() as usize, host.as_ptr().addr()].map(to_boundary);
-    let (mut device, host) =
-        (device.slice_mut(starts[0]..starts[0] + len)?, &mut host[starts[1]..][..len]);
+fn a_small_copy_of_a_slice_costs_one_wait_and_no_event() -> Outcome {
+    let (rig, mut host) = (Rig::new()?, vec![7_u8; MIB / 4]);
+    let mut device = DeviceBuffer::zeroed(&rig.a, host.len())?;
     rig.a.synchronize()?;
 
-    let calls = || ["cuStreamSynchronize", "cuStreamQuery", "cuCtxPushCurrent_v2"].map(calls_to);
-    let [waits, queries, pushes] = calls();
-    rig.a.copy(&mut device, host)?;
-    assert_eq!(calls(), [waits + 1, queries, pushes]);
+    let calls = || ["cuStreamSynchronize", "cuStreamQuery", "cuEventRecord"].map(calls_to);
+    let [waits, queries, _] = calls();
+    rig.a.copy(&mut device, &host)?;
+    assert_eq!(calls(), [waits + 1, queries, 0]);
     host.fill(0);
-    rig.a.copy(host, &device)?;
-    assert_eq!(calls(), [waits + 1, queries + 1, pushes]);
+    rig.a.copy(&mut host, &device)?;
+    assert_eq!(calls(), [waits + 2, queries, 0]);
     assert!(host.iter().all(|&byte| byte == 7));
     Ok(())
 }

@@ -9,6 +9,7 @@ use cuda_safe::{ErrorCode, SharedMemoryPool, Sleep, VirtualBuffer, VirtualMemory
 use cuda_safe_sim as sim;
 use fastrand::Rng;
 
+use crate::failures::forgive_failed_clean_ups;
 use crate::harness::*;
 use crate::vmm::page;
 
@@ -20,7 +21,7 @@ const WORDS: usize = 4;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(random_programs_agree_with_the_model).alone(),
-        case!(random_programs_agree_with_the_model_when_calls_fail).simulated(|sim| sim),
+        case!(random_programs_agree_with_the_model_when_calls_fail).simulated(|sim| sim).leaking(),
     ]
 }
 
@@ -46,6 +47,14 @@ struct Machine<'a> {
     pool: SharedMemoryPool,
     /// Whether a driver call fails now and then.
     hostile: bool,
+    /// The driver's figures before the program, which earlier failed releases have raised.
+    before: [usize; 2],
+    /// Whether the driver has refused to release something of this program's.
+    has_leaked: bool,
+}
+
+fn driver_figures() -> [usize; 2] {
+    [sim::vmm_usage().physical_bytes, sim::vmm_usage().mapped_bytes]
 }
 
 impl Subject {
@@ -73,6 +82,9 @@ impl Machine<'_> {
         }
         let outcome = change();
         let struck = injected && !sim::clear_failures();
+        if struck {
+            self.has_leaked |= forgive_failed_clean_ups().unwrap().contains("releasing physical");
+        }
         match &outcome {
             Ok(()) => assert!(allowed, "a change that the model forbids worked"),
             Err(error) if struck && error.code() == ErrorCode::Unknown => {}
@@ -192,9 +204,12 @@ impl Machine<'_> {
                 plain.physical_bytes() + shared.used + shared.cached + usage.physical_bytes,
                 plain.physical_bytes() + shared.used + in_sparse,
             ];
-            let driver = [sim::vmm_usage().physical_bytes, sim::vmm_usage().mapped_bytes];
-            let agree =
-                if settled { driver == ours } else { driver[0] >= ours[0] && driver[1] >= ours[1] };
+            let driver = [0, 1].map(|index| driver_figures()[index] - self.before[index]);
+            let agree = if settled && !self.has_leaked {
+                driver == ours
+            } else {
+                driver[0] >= ours[0] && driver[1] >= ours[1]
+            };
             assert!(
                 agree,
                 "the driver has {driver:?} physical and mapped bytes, and we count {ours:?}"
@@ -208,6 +223,7 @@ fn run_programs(hostile: bool) -> Outcome {
     let (page, mut scratch) = (page(&rig)?, rig.filled(0, WORDS)?);
     for seed in 0..if under_sanitizer() { 2 } else { 8 } {
         let pool = SharedMemoryPool::new(&rig.ctx, BUDGET * page)?;
+        let before = if on_simulator() { driver_figures() } else { [0; 2] };
         let memories = [
             Memory::Buffer(VirtualBuffer::new(&rig.ctx, PAGES * page)?),
             Memory::Buffer(pool.register("one")?.buffer(PAGES * page)?),
@@ -220,7 +236,15 @@ fn run_programs(hostile: bool) -> Outcome {
             asleep: false,
             graph: None,
         });
-        let mut machine = Machine { rig: &rig, page, random: Rng::with_seed(seed), pool, hostile };
+        let mut machine = Machine {
+            rig: &rig,
+            page,
+            random: Rng::with_seed(seed),
+            pool,
+            hostile,
+            before,
+            has_leaked: false,
+        };
         for _ in 0..400 {
             let index = machine.random.usize(..subjects.len());
             machine.step(&mut subjects[index], &mut scratch)?;

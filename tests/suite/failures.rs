@@ -10,36 +10,59 @@ use crate::vmm::mapped;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        case!(any_call_can_fail_without_a_panic_or_a_leak).simulated(|sim| sim),
-        case!(any_call_can_fail_on_a_device_without_pools).simulated(|sim| sim.memory_pools(false)),
+        case!(any_call_can_fail_without_a_panic_or_a_silent_leak).simulated(|sim| sim).leaking(),
+        case!(any_call_can_fail_on_a_device_without_pools)
+            .simulated(|sim| sim.memory_pools(false))
+            .leaking(),
         case!(a_failure_in_drop_is_logged_and_not_returned_later).simulated(|sim| sim).leaking(),
         case!(the_referee_sees_a_wait_that_did_nothing).simulated(|sim| sim),
     ]
 }
 
-/// Runs `scenario` once for each driver call that it makes, with that call failing. It may return
-/// an error, but not a wrong result.
+/// Runs `scenario` for each driver call that it makes, with that call failing, and then with all
+/// from that one on failing. It may return an error, but not a wrong result. Only a clean-up that
+/// failed may leak, and it must be logged.
 pub fn sweep(scenario: impl Fn() -> CudaResult<()>) -> Outcome {
+    let (unknown, full) = (CUresult::CUDA_ERROR_UNKNOWN, CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    let (once, lasting) = (sim::fail_call as fn(usize, CUresult), sim::fail_from as _);
+    let (mut errors, mut leaked) = (0, Vec::new());
     scenario()?;
-    let mut errors = 0;
-    for status in [CUresult::CUDA_ERROR_UNKNOWN, CUresult::CUDA_ERROR_OUT_OF_MEMORY] {
+    for (fail, status) in [(once, unknown), (once, full), (lasting, unknown)] {
         for call in 0.. {
-            sim::fail_call(call, status);
+            fail(call, status);
             let outcome = scenario();
             let past_the_end = sim::clear_failures();
             sim::finish();
-            let left = [sim::violations(), sim::leaks(), take_warnings()].concat();
-            assert!(left.is_empty(), "failing call {call} gave {outcome:?}, and left {left:#?}");
-            assert!(Rig::current().is_null(), "failing call {call} left a context current");
+            let (mut violations, warnings) = (sim::violations(), forgive_failed_clean_ups()?);
+            // A capture whose streams can't be joined must still be ended, and fails then.
+            violations.retain(|text| outcome.is_ok() || !text.contains("wasn't joined back"));
+            assert!(violations.is_empty(), "failing call {call} gave {outcome:?}: {violations:#?}");
+            assert!(
+                !warnings.is_empty() || comes_about(|| sim::leaks().len() <= leaked.len()),
+                "failing call {call} gave {outcome:?}, and silently left {:#?}",
+                sim::leaks().iter().filter(|leak| !leaked.contains(*leak)).collect::<Vec<_>>()
+            );
+            leaked = sim::leaks();
             if past_the_end {
+                assert_eq!(warnings, "");
                 outcome?;
                 break;
             }
             errors += usize::from(outcome.is_err());
         }
     }
-    assert!(errors > 20, "only {errors} failures were reported");
+    assert!(errors > 30, "only {errors} failures were reported");
     Ok(())
+}
+
+/// Takes the log, and pops any context that it says could not be popped.
+pub fn forgive_failed_clean_ups() -> CudaResult<String> {
+    let warnings = take_warnings().concat();
+    while !Rig::current().is_null() {
+        assert!(warnings.contains("restoring the current context"), "a context is left current");
+        raw!(cuCtxPopCurrent_v2(&mut std::ptr::null_mut()))?;
+    }
+    Ok(warnings)
 }
 
 fn scenario() -> CudaResult<()> {
@@ -61,7 +84,7 @@ fn scenario() -> CudaResult<()> {
     rig.b.copy(&mut pinned.cast_mut()?, &mapping.slice(..64)?)
 }
 
-fn any_call_can_fail_without_a_panic_or_a_leak() -> Outcome {
+fn any_call_can_fail_without_a_panic_or_a_silent_leak() -> Outcome {
     sweep(scenario)
 }
 
@@ -73,13 +96,16 @@ fn a_failure_in_drop_is_logged_and_not_returned_later() -> Outcome {
     let rig = Rig::new()?;
     // Too large for the stream to keep, so its free is a driver call.
     let buffer = DeviceBuffer::<u8>::alloc(&rig.a, 64 * MIB)?;
-    (0..2).for_each(|_| sim::fail_next("cuMemFreeAsync", CUresult::CUDA_ERROR_UNKNOWN));
+    sim::fail_next("cuMemFreeAsync", CUresult::CUDA_ERROR_UNKNOWN);
     drop(buffer);
     let [warning] = &take_warnings()[..] else { panic!("not one warning") };
     assert!(
         warning.contains("cuMemFreeAsync") && warning.contains(&ErrorCode::Unknown.to_string())
     );
     assert_eq!(rig.filled(2, 4)?.to_vec()?, [2; 4]);
+    drop(rig);
+    let [warning] = &take_warnings()[..] else { panic!("not one warning") };
+    assert!(warning.contains("destroying a memory pool"), "{warning}");
     Ok(())
 }
 

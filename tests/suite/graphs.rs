@@ -32,7 +32,7 @@ pub fn tests() -> Vec<Test> {
         case!(new_arguments_that_would_race_are_refused),
         case!(bad_nodes_are_refused_and_the_graph_goes_on),
         case!(graphviz_names_the_kernel),
-        case!(any_call_of_a_hand_built_graph_can_fail).simulated(|sim| sim),
+        case!(any_call_of_a_hand_built_graph_can_fail).simulated(|sim| sim).leaking(),
     ]
 }
 

@@ -17,7 +17,9 @@ pub fn tests() -> Vec<Test> {
         case!(a_green_context_outlives_its_work_and_graphs),
         case!(a_green_context_is_destroyed_only_when_nothing_needs_it)
             .simulated(|sim| sim.driver_version(13000)),
-        case!(any_call_on_a_green_context_can_fail).simulated(|sim| sim.driver_version(13000)),
+        case!(any_call_on_a_green_context_can_fail)
+            .simulated(|sim| sim.driver_version(13000))
+            .leaking(),
         case!(an_old_driver_has_no_green_contexts).simulated(|sim| sim.driver_version(12040)),
     ]
 }

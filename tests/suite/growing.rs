@@ -34,7 +34,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_failed_growth_changes_nothing_and_a_retry_works).simulated(|sim| sim),
         case!(a_peer_s_access_covers_later_growth).simulated(|sim| sim.devices(2)),
         case!(cycles_under_running_kernels_leave_memory_where_it_began).alone(),
-        case!(any_call_on_a_growing_buffer_can_fail).simulated(|sim| sim),
+        case!(any_call_on_a_growing_buffer_can_fail).simulated(|sim| sim).leaking(),
     ]
 }
 

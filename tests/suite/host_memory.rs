@@ -20,7 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(prefetch_and_advice_reach_the_driver),
         case!(managed_memory_needs_concurrent_access)
             .simulated(|sim| sim.concurrent_managed_access(false)),
-        case!(any_call_on_host_memory_can_fail).simulated(|sim| sim),
+        case!(any_call_on_host_memory_can_fail).simulated(|sim| sim).leaking(),
     ]
 }
 

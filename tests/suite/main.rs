@@ -16,6 +16,7 @@ mod endings;
 mod errors;
 mod failures;
 mod foreign;
+mod frees;
 mod futures;
 mod graphs;
 mod green;
@@ -32,6 +33,7 @@ mod memory;
 mod nvrtc;
 mod occupancy;
 mod ordering;
+mod parts;
 mod peers;
 mod pools;
 mod primary;
@@ -46,6 +48,7 @@ mod tensor_maps;
 mod textures;
 mod topology;
 mod vmm;
+mod waits;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -56,6 +59,9 @@ fn main() -> std::process::ExitCode {
         memory::tests,
         copies::tests,
         ordering::tests,
+        parts::tests,
+        waits::tests,
+        frees::tests,
         foreign::tests,
         dlpack::tests,
         images::tests,

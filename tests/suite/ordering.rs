@@ -4,7 +4,7 @@ use std::sync::Barrier;
 use std::{mem, thread};
 
 use cuda_safe::prelude::*;
-use cuda_safe::{ErrorCode, copy};
+use cuda_safe::{CopyBatch, ErrorCode, copy};
 use cuda_safe_sim::calls_to;
 
 use crate::harness::*;
@@ -26,7 +26,6 @@ pub fn tests() -> Vec<Test> {
         case!(a_forgotten_guard_frees_nothing_early),
         case!(two_halves_go_into_one_launch),
         case!(opposite_orders_on_two_threads_do_not_deadlock),
-        case!(halves_written_from_two_threads_take_turns),
         case!(stored_pointers_are_ordered_when_declared),
         case!(one_stream_costs_no_heap_allocation),
         case!(one_stream_costs_no_event).simulated(|sim| sim),
@@ -110,7 +109,7 @@ fn a_write_waits_for_every_reader() -> Outcome {
 fn memory_that_has_settled_on_a_stream_still_orders_the_next() -> Outcome {
     let rig = Rig::new()?;
     let (mut x, mut y, mut z) = (rig.filled(1, N)?, rig.filled(0, N)?, rig.filled(0, N)?);
-    // Enough uses for the events that follow a hand-over to end.
+    // Enough uses for the marks that follow a hand-over to end.
     (0..300).try_for_each(|_| rig.affine(&rig.b, &x, &mut y, (1, 0)))?;
     rig.b.synchronize()?;
     let stall = rig.stall(&rig.b)?;
@@ -193,41 +192,26 @@ fn two_halves_go_into_one_launch() -> Outcome {
     Ok(())
 }
 
+/// Each thread writes what the other reads, which only stored work can. After the first copy the
+/// two buffers are equal for good, unless two copies ever ran at once.
 fn opposite_orders_on_two_threads_do_not_deadlock() -> Outcome {
     let rig = Rig::new()?;
-    let (x, y, start) = (rig.filled(1, 64)?, rig.filled(2, 64)?, Barrier::new(2));
-    let run = |stream, inputs| {
-        let mut sum = DeviceBuffer::zeroed(stream, 64)?;
-        start.wait();
-        (0..500).try_for_each(|_| rig.accumulate(stream, inputs, &mut sum))?;
-        sum.to_vec()
-    };
-    let (one, two) = thread::scope(|scope| {
-        let other = scope.spawn(|| run(&rig.a, (&x, &y)));
-        (run(&rig.b, (&y, &x)), other.join().unwrap())
-    });
-    assert_eq!((one?, two?), (vec![1500; 64], vec![1500; 64]));
-    Ok(())
-}
-
-/// Each thread writes its part of both buffers in one launch, so both contend for both records.
-fn halves_written_from_two_threads_take_turns() -> Outcome {
-    let rig = Rig::new()?;
-    let (mut x, mut y, one) = (rig.filled(0, 8)?, rig.filled(0, 8)?, rig.filled(1, 4)?);
-    let ((mut x0, mut x1), (mut y0, mut y1)) = (x.split_at_mut(4)?, y.split_at_mut(4)?);
-    let (kernel, start) = (rig.module.get_function("accumulate")?, Barrier::new(2));
-    let run = |stream: &Stream, zeros: &mut ViewMut<u32>, sum: &mut ViewMut<u32>| {
-        start.wait();
-        (0..500).try_for_each(|_| unsafe {
-            stream.launch(&kernel, Launch::elements(4), (&mut *zeros, &one, &mut *sum, 4))
-        })
-    };
-    thread::scope(|scope| {
-        let other = scope.spawn(|| run(&rig.a, &mut x0, &mut y0));
-        run(&rig.b, &mut y1, &mut x1).and(other.join().unwrap())
-    })?;
-    assert_eq!(x.to_vec()?, [0, 0, 0, 0, 500, 500, 500, 500]);
-    assert_eq!(y.to_vec()?, [500, 500, 500, 500, 0, 0, 0, 0]);
+    let (mut x, mut y, start) = (rig.filled(1, N)?, rig.filled(2, N)?, Barrier::new(2));
+    let (mut x_from_y, mut y_from_x) = (CopyBatch::new(), CopyBatch::new());
+    x_from_y.push(&mut x, &y).and(y_from_x.push(&mut y, &x))?;
+    for _ in 0..if under_sanitizer() { 2 } else { 20 } {
+        x.fill(1).and(y.fill(2))?;
+        let run = |stream: &Stream, batch| {
+            start.wait();
+            (0..50).try_for_each(|_| stream.copy_batch(batch))
+        };
+        thread::scope(|scope| {
+            let other = scope.spawn(|| run(&rig.a, &x_from_y));
+            run(&rig.b, &y_from_x).and(other.join().unwrap())
+        })?;
+        let x = x.to_vec()?;
+        assert!(x == y.to_vec()? && x == [x[0]; N]);
+    }
     Ok(())
 }
 
@@ -254,6 +238,7 @@ fn one_stream_costs_no_heap_allocation() -> Outcome {
         rig.affine(&rig.a, &x, &mut y, (1, 1)).unwrap();
         rig.a.copy(&mut x, &y).unwrap();
         rig.a.fill(&mut y, 0).unwrap();
+        (0..100).for_each(|at| rig.a.fill(&mut y.slice_mut(at..=at).unwrap(), 0).unwrap());
     };
     round();
     assert_eq!(allocations_during(|| (0..100).for_each(|_| round())), 0);
@@ -265,6 +250,8 @@ fn one_stream_costs_no_event() -> Outcome {
     for _ in 0..100 {
         let (x, mut y) = (rig.filled(1, N)?, DeviceBuffer::zeroed(&rig.a, N)?);
         rig.affine(&rig.a, &x, &mut y, (1, 1))?;
+        rig.affine(&rig.a, &x.slice(5..)?, &mut y.slice_mut(..9)?, (1, 1))?;
+        drop(DeviceBuffer::<u8>::alloc(&rig.a, 64 * MIB)?);
     }
     assert_eq!(["cuEventCreate", "cuEventRecord", "cuStreamWaitEvent"].map(calls_to), [0; 3]);
     Ok(())

@@ -9,7 +9,7 @@ use crate::vmm::{mapped, page};
 
 pub fn tests() -> Vec<Test> {
     let mut tests = vec![
-        case!(any_call_across_contexts_can_fail).simulated(|sim| sim.devices(2)),
+        case!(any_call_across_contexts_can_fail).simulated(|sim| sim.devices(2)).leaking(),
         case!(a_mapping_has_its_own_grant).simulated(|sim| sim.devices(2)),
         case!(without_a_link_only_copies_cross).simulated(|sim| sim.devices(2).links(|_, _| None)),
         case!(without_pools_only_another_gpu_can_be_a_peer)

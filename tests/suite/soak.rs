@@ -10,6 +10,7 @@ use fastrand::Rng;
 
 use crate::harness::*;
 use crate::machine::Machine;
+use crate::machine::action::{EVERYTHING, random_step};
 
 const THREADS: usize = 16;
 const STREAMS: usize = 8;
@@ -63,7 +64,7 @@ fn sixteen_threads_leave_everything_flat() -> Outcome {
     let short = if under_sanitizer() { 1_600 } else { 16_000 };
     let steps = env::var("CUDA_SAFE_SOAK").map_or(Ok(short), |steps| steps.parse::<usize>())?;
     let (rig, mut random) = (Rig::new()?, Rng::with_seed(1));
-    let mut machine = Machine::new(&rig, 1, (STREAMS, SLOTS), &mut random)?;
+    let mut machine = Machine::new(&rig, (STREAMS, SLOTS), &mut random)?;
     // The first slots get one kind of memory each, and then stay.
     machine.standardise(&mut random)?;
     machine.lasting = 5;
@@ -81,7 +82,10 @@ fn sixteen_threads_leave_everything_flat() -> Outcome {
         });
         let mut tenths = Vec::with_capacity(10);
         for _ in 0..10 {
-            machine.run(THREADS, steps.div_ceil(10 * THREADS), &mut random)?;
+            let program = |mut random: Rng| {
+                (0..steps.div_ceil(10 * THREADS)).map(move |_| random_step(EVERYTHING, &mut random))
+            };
+            machine.run((0..THREADS).map(|_| program(random.fork())).collect())?;
             machine.check().and_then(|()| machine.standardise(&mut random))?;
             let holdings = Holdings::of(&rig.ctx)?;
             println!(

@@ -83,14 +83,14 @@ fn alloc_free<const SYNC: bool>(trial: &Trial) -> Result<Figures> {
 
 /// Raw's pool, which keeps what is freed, as ours does. The device's default pool stays as it
 /// comes, since that is what cudarc's users get.
-struct KeepingPool {
+pub struct KeepingPool {
     driver: &'static Driver,
     device: CUdevice,
     raw: CUmemoryPool,
 }
 
 impl KeepingPool {
-    fn new(context: &Context) -> Result<Self> {
+    pub fn new(context: &Context) -> Result<Self> {
         let (driver, device, mut raw) =
             (cuda_safe::try_driver()?, context.device(), ptr::null_mut());
         let properties = CUmemPoolProps {
@@ -106,6 +106,10 @@ impl KeepingPool {
         // SAFETY: this attribute is a `u64`.
         unsafe { call!(driver.cuMemPoolSetAttribute(raw, threshold, (&raw mut all).cast())) }?;
         Ok(pool)
+    }
+
+    pub fn as_raw(&self) -> CUmemoryPool {
+        self.raw
     }
 
     /// Makes `cuMemAllocAsync` draw on this pool during `work`.

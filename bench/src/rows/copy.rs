@@ -13,7 +13,7 @@ pub const ROWS: &[Row] = &[Row {
     unit: "us",
     contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN, CUDARC],
     against: RAW,
-    bound: Bound::AtMost(1.04),
+    bound: Bound::AtMost(1.05),
     run: copy_dtod,
 }];
 

@@ -1,14 +1,11 @@
 //! Replaying a graph of many kernels, each on a buffer of its own, and waiting for it.
 
-use std::ptr;
-
 use anyhow::Result;
 use cuda_safe::prelude::*;
-use cuda_safe::sys::{CUgraphExec, CUstreamCaptureMode, Driver};
 
 use super::launch::{BYTES, PTX, THREADS};
 use crate::data;
-use crate::raw::{self, call};
+use crate::raw::{self, RawGraph, call};
 use crate::row::{Api, Bound, OURS, OURS_CURRENT, RAW, RAW_AGAIN, Row};
 use crate::trial::{Figures, Trial, micros_per_call};
 
@@ -39,7 +36,12 @@ fn graph_replay(trial: &Trial) -> Result<Figures> {
     })?;
     let ours = ours.instantiate()?;
     trial.prepare_thread(RAW)?;
-    let raw = RawGraph::capture(&stream, &kernel, &buffers)?;
+    let raw = RawGraph::capture(&stream, || {
+        // SAFETY: each buffer has a word for each thread.
+        buffers.iter().try_for_each(|buffer| unsafe {
+            raw::launch(driver, stream.as_raw(), kernel.as_raw(), (1, THREADS), [buffer.as_raw()])
+        })
+    })?;
 
     let mut replays = 0_u32;
     trial.measure(|who| {
@@ -50,7 +52,7 @@ fn graph_replay(trial: &Trial) -> Result<Figures> {
             }
             // SAFETY: the kernel and the buffers are alive, and only this stream uses them.
             unsafe {
-                call!(driver.cuGraphLaunch(raw.exec, stream.as_raw()))?;
+                raw.launch(&stream)?;
                 call!(driver.cuStreamSynchronize(stream.as_raw()))
             }
         })?;
@@ -60,38 +62,4 @@ fn graph_replay(trial: &Trial) -> Result<Figures> {
         }
         Ok(micros)
     })
-}
-
-/// Raw captures a graph of its own, so that whatever the library adds to one is measured too.
-struct RawGraph {
-    driver: &'static Driver,
-    exec: CUgraphExec,
-}
-
-impl RawGraph {
-    fn capture(stream: &Stream, kernel: &Function, buffers: &[DeviceBuffer<u32>]) -> Result<Self> {
-        let (driver, stream, kernel) = (cuda_safe::try_driver()?, stream.as_raw(), kernel.as_raw());
-        let (mut graph, mut exec) = (ptr::null_mut(), ptr::null_mut());
-        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: nothing runs here, the capture always ends, and its graph is destroyed once.
-        unsafe {
-            call!(driver.cuStreamBeginCapture_v2(stream, mode))?;
-            let launched = buffers.iter().try_for_each(|buffer| {
-                raw::launch(driver, stream, kernel, (1, THREADS), [buffer.as_raw()])
-            });
-            call!(driver.cuStreamEndCapture(stream, &mut graph))?;
-            let (node, log) = (ptr::null_mut(), ptr::null_mut());
-            let made = launched
-                .and_then(|()| call!(driver.cuGraphInstantiate_v2(&mut exec, graph, node, log, 0)));
-            made.and(call!(driver.cuGraphDestroy(graph)))?;
-        }
-        Ok(Self { driver, exec })
-    }
-}
-
-impl Drop for RawGraph {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and the driver keeps it for any replay still running.
-        _ = unsafe { self.driver.cuGraphExecDestroy(self.exec) };
-    }
 }

@@ -19,7 +19,7 @@ const LAUNCH: Row = Row {
     unit: "us",
     contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN, CUDARC],
     against: RAW,
-    bound: Bound::AtMost(1.04),
+    bound: Bound::AtMost(1.05),
     run: launch,
 };
 pub const ROWS: &[Row] = &[

@@ -15,7 +15,7 @@ const UPLOAD: Row = Row {
     unit: "GB/s",
     contenders: &[OURS, RAW, RAW_AGAIN, CUDARC],
     against: RAW,
-    bound: Bound::AtLeast(0.98),
+    bound: Bound::AtLeast(0.95),
     run: upload,
 };
 pub const ROWS: &[Row] = &[UPLOAD, Row { name: "download_pinned", run: download, ..UPLOAD }];

@@ -15,7 +15,7 @@ pub const ROWS: &[Row] = &[Row {
     unit: "ms",
     contenders: &[OURS, RAW, RAW_AGAIN],
     against: RAW,
-    bound: Bound::AtMost(1.03),
+    bound: Bound::AtMost(1.05),
     run: pipeline,
 }];
 

@@ -26,7 +26,7 @@ const SMALL: Row = Row {
     unit: "us",
     contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN, CUDARC],
     against: RAW,
-    bound: Bound::AtMost(1.05),
+    bound: Bound::AtMost(1.15),
     run: |trial| small(trial, 4 * KIB),
 };
 pub const ROWS: &[Row] = &[

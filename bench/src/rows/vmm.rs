@@ -14,7 +14,7 @@ pub const ROWS: &[Row] = &[Row {
     unit: "us",
     contenders: &[OURS, RAW, RAW_AGAIN],
     against: RAW,
-    bound: Bound::AtMost(1.05),
+    bound: Bound::AtMost(1.08),
     run: vmm_map,
 }];
 

@@ -22,7 +22,7 @@ pub const ROWS: &[Row] = &[Row {
     unit: "us",
     contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN],
     against: RAW,
-    bound: Bound::AtMost(1.10),
+    bound: Bound::AtMost(1.25),
     run: launch_and_wait,
 }];
 

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::Context;
-use crate::device::{Device, DriverVersion, driver_version};
+use crate::device::Device;
 use crate::error::{CudaResult, refuse};
+use crate::runtime::{DriverVersion, driver_version};
 
 /// A context for each of some GPUs, and two ways to choose among them. Threads can share it.
 ///

@@ -10,7 +10,7 @@ use cuda_sys::CUdeviceptr;
 
 use super::Context;
 use crate::device::Device;
-use crate::device::process::is_forked;
+use crate::runtime::is_forked;
 use crate::util::lock;
 
 static TRACKING: AtomicBool = AtomicBool::new(false);

@@ -2,9 +2,10 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Block, BlockKind, Context, PoolUsage, RawPool, Retired};
+use super::{Context, PoolUsage, PutOff, RawPool};
 use crate::device::DeviceAttribute;
 use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
+use crate::runtime::ensure_usable;
 use crate::util::lock;
 
 /// A device's memory, in bytes, counting every process that uses it.
@@ -17,15 +18,23 @@ pub struct MemoryInfo {
     pub total: usize,
 }
 
-/// Device memory that is kept for reuse.
-pub(crate) trait Cache: Send + Sync + 'static {
-    /// Gives the driver all that is unused. The frees into the context's pools have ended.
-    fn trim(&self, context: &Context) -> CudaResult<()>;
+/// Whether a step may wait for the GPU, where it needs what queued work still uses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    MayWait,
+    None,
 }
 
-impl Cache for RawPool {
-    fn trim(&self, _: &Context) -> CudaResult<()> {
-        self.trim_to(0)
+/// Something that holds memory which no buffer has.
+pub(crate) trait Cache: Send + Sync + 'static {
+    /// Passes on all whose work has ended or, with patience, all that it has.
+    fn collect(&self, _: Patience) -> CudaResult<()> {
+        Ok(())
+    }
+
+    /// Gives the driver what it keeps for reuse. Every cache has been collected.
+    fn trim(&self, _: &Context, _: Patience) -> CudaResult<()> {
+        Ok(())
     }
 }
 
@@ -48,33 +57,29 @@ impl Context {
         self.required_pool()?.usage()
     }
 
-    /// The bytes of dropped [`PinnedBuffer`](crate::PinnedBuffer)s that are kept for later ones.
-    pub fn cached_pinned_bytes(&self) -> usize {
-        [BlockKind::Pinned, BlockKind::WriteCombined]
-            .map(|kind| self.0.retired.bytes(kind))
-            .iter()
-            .sum()
-    }
-
     /// Gives the driver back all that has been dropped: device and pinned memory, the unused memory
     /// of every pool, mappings and modules. It waits for the work that still uses them.
     #[doc(alias = "cuMemPoolTrimTo")]
     pub fn trim(&self) -> CudaResult<()> {
-        crate::device::process::ensure_usable()?;
-        let freed = self.0.retired.free_all(self.raw());
-        self.trim_pools().and(freed)
+        self.trim_with(Patience::MayWait)
     }
 
-    fn trim_pools(&self) -> CudaResult<()> {
-        let own = self.0.pool.get().and_then(Option::as_ref);
-        own.map_or(Ok(()), |own| own.wait_for_frees().and_then(|()| own.trim(self)))?;
-        let others: Vec<_> = lock(&self.0.caches).iter().filter_map(Weak::upgrade).collect();
-        others.iter().try_for_each(|cache| cache.trim(self))
+    /// Every step is taken, and the first failure is reported.
+    fn trim_with(&self, patience: Patience) -> CudaResult<()> {
+        ensure_usable()?;
+        let mut outcome = self.collect_caches(patience);
+        if patience == Patience::MayWait {
+            outcome = outcome.and(self.0.put_off.free_all());
+        }
+        self.caches().iter().map(|cache| cache.trim(self, patience)).fold(outcome, Result::and)
     }
 
-    /// Another pool, which is trimmed with the context's own.
-    pub(crate) fn add_pool(&self) -> CudaResult<Arc<RawPool>> {
-        Ok(self.add_cache(self.required_pool().and_then(|_| RawPool::new(self.raw()))?))
+    pub(crate) fn collect_caches(&self, patience: Patience) -> CudaResult<()> {
+        self.caches().iter().map(|cache| cache.collect(patience)).fold(Ok(()), Result::and)
+    }
+
+    fn caches(&self) -> Vec<Arc<dyn Cache>> {
+        lock(&self.0.caches).iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Has `cache` trimmed with the context, for as long as it lives.
@@ -87,7 +92,7 @@ impl Context {
 
     /// The context's pool, made on first use. Some virtual GPUs have none.
     #[inline]
-    pub(crate) fn pool(&self) -> CudaResult<Option<&RawPool>> {
+    pub(crate) fn pool(&self) -> CudaResult<Option<&Arc<RawPool>>> {
         if let Some(pool) = self.0.pool.get() {
             return Ok(pool.as_ref());
         }
@@ -98,65 +103,77 @@ impl Context {
 
     /// The context's pool, or the reason why it has none.
     #[inline]
-    pub(crate) fn required_pool(&self) -> CudaResult<&RawPool> {
+    pub(crate) fn required_pool(&self) -> CudaResult<&Arc<RawPool>> {
         match self.pool()? {
             Some(pool) => Ok(pool),
             None => refuse!(NotSupported, "device {} has no memory pools", self.device().ordinal()),
         }
     }
 
-    pub(crate) fn retire(&self, item: Retired) {
-        self.0.retired.push(item, self.raw());
-    }
-
-    /// Frees what has been retired and waits for nothing.
     #[inline]
-    pub(crate) fn collect(&self) {
-        self.0.retired.collect(self.raw());
+    pub(crate) fn put_off(&self) -> &Arc<PutOff> {
+        &self.0.put_off
     }
 
-    pub(crate) fn reuse(&self, kind: BlockKind, bytes: usize) -> Option<Block> {
-        self.0.retired.reuse(kind, bytes)
-    }
-
-    /// Runs an allocation of `bytes` of `what`, and names both if memory runs out for good.
+    /// Refuses more of the device's memory than it has in all, for which no trim could make room.
     #[inline]
-    pub(crate) fn allocate<R>(
-        &self,
-        bytes: usize,
-        what: &str,
-        attempt: impl FnMut() -> CudaResult<R>,
-    ) -> CudaResult<R> {
-        self.reclaiming(attempt).map_err(|error| match error.code() {
-            ErrorCode::OutOfMemory => self.allocation_failed(error, bytes, what),
-            _ => error,
-        })
+    pub(crate) fn ensure_fits(&self, bytes: usize, what: &str) -> CudaResult<()> {
+        if self.raw().total_memory.is_some_and(|total| bytes > total) {
+            let error =
+                CudaError::new(ErrorCode::OutOfMemory, "that is more than the whole device");
+            return Err(self.explain_shortage(error, bytes, what));
+        }
+        Ok(())
     }
 
-    /// Runs a step that takes memory. If that runs out, trims and tries once more.
+    /// Runs a step that takes memory. If that runs out, it gives up the caches and tries again. Only
+    /// if that isn't enough does it wait for the work on dropped memory, and try a last time.
     #[inline]
     pub(crate) fn reclaiming<R>(
         &self,
         mut attempt: impl FnMut() -> CudaResult<R>,
     ) -> CudaResult<R> {
-        crate::device::process::ensure_usable()?;
-        self.collect();
-        match attempt() {
-            Err(error) if error.code() == ErrorCode::OutOfMemory => {
-                self.trim().and_then(|()| attempt())
+        let mut trims = [Patience::None, Patience::MayWait].into_iter();
+        loop {
+            let outcome = attempt();
+            match trims.next() {
+                Some(patience) if outcome.as_ref().is_err_and(is_shortage) => {
+                    self.trim_with(patience)?;
+                }
+                _ => return outcome,
             }
-            outcome => outcome,
         }
     }
 
+    /// As [`reclaiming`](Self::reclaiming) for `bytes` of `what`, which a failure names.
+    #[inline]
+    pub(crate) fn reclaiming_for<R>(
+        &self,
+        bytes: usize,
+        what: &str,
+        attempt: impl FnMut() -> CudaResult<R>,
+    ) -> CudaResult<R> {
+        self.reclaiming(attempt).map_err(|error| {
+            if !is_shortage(&error) {
+                return error;
+            }
+            // A pool that fails keeps what it had gathered so far.
+            _ = self.trim_with(Patience::None);
+            self.explain_shortage(error, bytes, what)
+        })
+    }
+
     #[cold]
-    fn allocation_failed(&self, error: CudaError, bytes: usize, what: &str) -> CudaError {
-        // A pool that fails keeps what it had gathered so far.
-        match self.trim_pools().and_then(|()| self.memory_info()) {
+    fn explain_shortage(&self, error: CudaError, bytes: usize, what: &str) -> CudaError {
+        match self.memory_info() {
             Ok(MemoryInfo { free, total }) => error.during(format_args!(
                 "allocating {bytes} bytes of {what}, with {free} of the device's {total} bytes free"
             )),
             Err(_) => error.during(format_args!("allocating {bytes} bytes of {what}")),
         }
     }
+}
+
+fn is_shortage(error: &CudaError) -> bool {
+    error.code() == ErrorCode::OutOfMemory
 }

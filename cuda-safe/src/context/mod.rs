@@ -2,6 +2,8 @@
 
 mod config;
 mod device_pool;
+mod event;
+mod green;
 pub(crate) mod ledger;
 mod memory;
 mod peer;
@@ -9,33 +11,34 @@ mod pool;
 mod primary;
 mod profiler;
 mod raw;
-mod retire;
+mod release;
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::CUcontext;
 
 pub use config::{CacheConfig, ContextFlags, Limit, SharedMemoryConfig};
 pub use device_pool::DevicePool;
-pub(crate) use memory::Cache;
+pub(crate) use event::RawEvent;
+pub(crate) use green::RawGreen;
+pub use green::{GreenContext, GreenSplit};
 pub use memory::MemoryInfo;
+pub(crate) use memory::{Cache, Patience};
 use peer::Peers;
 pub use pool::PoolUsage;
-pub(crate) use pool::{Frees, RawPool};
+pub(crate) use pool::RawPool;
 pub use primary::PrimaryContextState;
 pub use profiler::ProfilerGuard;
 use raw::Ownership;
 pub(crate) use raw::{Current, RawContext, SMALLEST_PAGE};
-use retire::RetireList;
-pub(crate) use retire::{Block, BlockKind, Cost, Fence, Retired};
+pub(crate) use release::{Block, BlockKind, Cost, PutOff, Release};
 
 use crate::device::Device;
-use crate::device::process::{driver, ensure_usable, when_allowed};
 use crate::error::{CudaResult, call, refuse};
-use crate::util::lock;
+use crate::runtime::{driver, ensure_usable, when_allowed};
+use crate::util::{Locals, lock};
 
 /// The shared state of each wrapped context, by the context's address.
 static WRAPPED: Mutex<Vec<(usize, Weak<Shared>)>> = Mutex::new(Vec::new());
@@ -51,23 +54,11 @@ pub struct Context(Arc<Shared>);
 
 struct Shared {
     raw: Arc<RawContext>,
-    pool: OnceLock<Option<RawPool>>,
+    pool: OnceLock<Option<Arc<RawPool>>>,
     caches: Mutex<Vec<Weak<dyn Cache>>>,
-    retired: RetireList,
+    put_off: Arc<PutOff>,
     peers: Peers,
-    locals: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    /// Our captures in progress. The count rises only while no thread is synchronising.
-    captures: AtomicUsize,
-    synchronising: RwLock<()>,
-}
-
-/// Counts as one capture in progress.
-pub(crate) struct CaptureCount(Context);
-
-impl Drop for CaptureCount {
-    fn drop(&mut self) {
-        self.0.0.captures.fetch_sub(1, Relaxed);
-    }
+    locals: Locals,
 }
 
 impl Context {
@@ -135,42 +126,20 @@ impl Context {
         Ok(work())
     }
 
-    /// Waits for all work in the context, other libraries' included. It is refused while a thread
-    /// is capturing, whose graph it would ruin.
-    #[doc(alias = "cuCtxSynchronize")]
-    pub fn synchronize(&self) -> CudaResult<()> {
-        let current = self.raw().enter()?;
-        let synchronising = self.0.synchronising.read().unwrap_or_else(PoisonError::into_inner);
-        if self.0.captures.load(Relaxed) > 0 {
-            refuse!(StreamCaptureUnsupported, "a context can't be waited for during a capture");
-        }
-        // SAFETY: the call takes nothing.
-        unsafe { call!(current.cuCtxSynchronize()) }?;
-        drop(synchronising);
-        self.collect();
-        Ok(())
-    }
-
-    pub(crate) fn count_capture(&self) -> CaptureCount {
-        let _alone = self.0.synchronising.write().unwrap_or_else(PoisonError::into_inner);
-        self.0.captures.fetch_add(1, Relaxed);
-        CaptureCount(self.clone())
-    }
-
     #[inline]
     pub(crate) fn raw(&self) -> &Arc<RawContext> {
         &self.0.raw
     }
 
     /// The context's one `T`, for a higher layer's state. It must hold no `Context`.
-    pub(crate) fn local<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut locals = lock(&self.0.locals);
-        let found = locals.iter().find(|local| local.is::<T>());
-        found.and_then(|local| Arc::clone(local).downcast().ok()).unwrap_or_else(|| {
-            let local = Arc::<T>::default();
-            locals.push(local.clone());
-            local
-        })
+    #[inline]
+    pub(crate) fn local<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.locals().get().unwrap_or_else(|| self.locals().insert(T::default()))
+    }
+
+    #[inline]
+    pub(crate) fn locals(&self) -> &Locals {
+        &self.0.locals
     }
 
     fn wrap(raw: CUcontext, ownership: Ownership) -> CudaResult<Self> {
@@ -178,7 +147,7 @@ impl Context {
             refuse!(InvalidContext, "the context's handle is null");
         }
         let (driver, mut device) = (driver()?, 0);
-        let current = Current::new(driver, raw)?;
+        let current = Current::new(driver, raw, false)?;
         // SAFETY: the call writes one handle.
         unsafe { call!(current.cuCtxGetDevice(&mut device)) }?;
         Ok(Self::share(RawContext::new(driver, raw, Device::from_raw(device)?, ownership)))
@@ -200,15 +169,14 @@ impl Context {
             drop(ownership);
             return Self(shared);
         }
+        let raw = Arc::new(raw);
         let shared = Arc::new(Shared {
-            raw: Arc::new(raw),
             pool: OnceLock::new(),
             caches: Mutex::default(),
-            retired: RetireList::default(),
+            put_off: PutOff::new(&raw),
             peers: Peers::default(),
-            locals: Mutex::default(),
-            captures: AtomicUsize::new(0),
-            synchronising: RwLock::default(),
+            locals: Locals::default(),
+            raw,
         });
         primary::note_held(&shared.raw);
         wrapped.push((address, Arc::downgrade(&shared)));
@@ -218,11 +186,11 @@ impl Context {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let (raw, pool) = (Arc::clone(&self.raw), self.pool.take());
-        let (retired, locals) = (mem::take(&mut self.retired), mem::take(&mut self.locals));
+        let (put_off, pool) = (Arc::clone(&self.put_off), self.pool.take());
+        let locals = mem::take(&mut self.locals);
         when_allowed(move || {
             drop(locals);
-            retired.close(&raw);
+            _ = put_off.free_all();
             drop(pool);
         });
     }

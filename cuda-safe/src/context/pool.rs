@@ -1,19 +1,21 @@
-//! A stream-ordered pool of the driver's, and the frees that are queued for it.
+//! A stream-ordered pool of the driver's.
 
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cuda_sys::{
     CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType, CUmemPool_attribute,
     CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
 };
 
-use super::{Context, Fence, Peers, RawContext};
-use crate::device::DriverVersion;
-use crate::device::process::{ensure_usable, quietly, require, when_allowed};
-use crate::error::{CudaResult, call};
-use crate::sync::{Mutex, lock};
+use super::{Context, Peers, RawContext};
+use crate::error::{CudaResult, call, refuse};
+use crate::runtime::{DriverVersion, driver_version};
+use crate::runtime::{quietly, require, when_allowed};
 use crate::util::Handle;
+
+const HAS_FIGURES: DriverVersion = DriverVersion::new(11, 3);
 
 /// The bytes in a pool of device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,23 +31,18 @@ pub struct PoolUsage {
     pub peak_reserved: usize,
 }
 
-/// One stream's frees into a pool. It passes when the stream will free no more.
-pub(crate) trait Frees: Fence + Sync {
-    /// The bytes whose free the stream has put off. Waiting makes those frees.
-    fn put_off(&self) -> usize;
-}
-
 pub(crate) struct RawPool {
     handle: Handle<CUmemPoolHandle_st>,
     context: Arc<RawContext>,
-    frees: Mutex<Vec<Arc<dyn Frees>>>,
+    /// The bytes of dropped buffers that the driver still counts as used.
+    pub(crate) dropped_bytes: AtomicUsize,
     pub(crate) peers: Peers,
 }
 
 impl RawPool {
     /// A pool that keeps what is freed. The driver's default gives it back at each sync, which
     /// makes the next allocation fifty times dearer.
-    pub(super) fn new(context: &Arc<RawContext>) -> CudaResult<Self> {
+    pub(crate) fn new(context: &Arc<RawContext>) -> CudaResult<Arc<Self>> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             location: context.device.location(),
@@ -57,10 +54,10 @@ impl RawPool {
         let pool = Self {
             handle: Handle::new(raw),
             context: Arc::clone(context),
-            frees: Mutex::default(),
+            dropped_bytes: AtomicUsize::new(0),
             peers: Peers::default(),
         };
-        pool.set_release_threshold(u64::MAX).map(|()| pool)
+        pool.set_release_threshold(u64::MAX).map(|()| Arc::new(pool))
     }
 
     pub(crate) fn set_release_threshold(&self, bytes: u64) -> CudaResult<()> {
@@ -68,7 +65,7 @@ impl RawPool {
     }
 
     pub(crate) fn reset_peaks(&self) -> CudaResult<()> {
-        require(DriverVersion::new(11, 3), "resetting a pool's peaks")?;
+        require(HAS_FIGURES, "resetting a pool's peaks")?;
         self.set(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0)?;
         self.set(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, 0)
     }
@@ -99,25 +96,6 @@ impl RawPool {
         Ok(())
     }
 
-    /// Notes a stream that frees into the pool, and forgets those that have finished doing so.
-    pub(crate) fn track(&self, stream: Arc<dyn Frees>) {
-        let finished: Vec<_> = {
-            let mut frees = lock(&self.frees);
-            let finished = frees.extract_if(.., |fence| fence.has_passed()).collect();
-            frees.push(stream);
-            finished
-        };
-        // Destroying a stream can log, so it comes after the lock.
-        drop(finished);
-    }
-
-    /// The context's own pool tracks the frees into all its pools.
-    pub(crate) fn wait_for_frees(&self) -> CudaResult<()> {
-        ensure_usable()?;
-        let frees = lock(&self.frees).clone();
-        frees.iter().try_for_each(|fence| fence.wait())
-    }
-
     /// Gives the driver what is in no buffer, down to `keep` bytes in all.
     pub(crate) fn trim_to(&self, keep: usize) -> CudaResult<()> {
         let current = self.context.enter_relaxed()?;
@@ -128,42 +106,55 @@ impl RawPool {
     }
 
     pub(crate) fn usage(&self) -> CudaResult<PoolUsage> {
-        require(DriverVersion::new(11, 3), "reading a pool's usage")?;
-        let current = self.context.enter_relaxed()?;
-        let read = |attribute| {
-            let mut bytes = 0_u64;
-            // SAFETY: each of the four attributes is a `u64`.
-            unsafe {
-                call!(current.cuMemPoolGetAttribute(
-                    self.as_raw(),
-                    attribute,
-                    (&raw mut bytes).cast()
-                ))
-            }
-            .map(|()| bytes as usize)
-        };
-        let put_off = lock(&self.frees).iter().map(|frees| frees.put_off()).sum();
+        require(HAS_FIGURES, "reading a pool's usage")?;
+        let read = |attribute| figure(&self.context, self.handle, attribute);
         Ok(PoolUsage {
             used: read(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?
-                .saturating_sub(put_off),
+                .saturating_sub(self.dropped_bytes.load(Relaxed)),
             peak_used: read(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
             reserved: read(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
             peak_reserved: read(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
         })
     }
+
+    /// Trims it, and says whether that took all its memory.
+    pub(crate) fn empty(&self) -> CudaResult<bool> {
+        empty(&self.context, self.handle)
+    }
 }
 
+type PoolHandle = Handle<CUmemPoolHandle_st>;
+
+fn figure(context: &RawContext, pool: PoolHandle, which: CUmemPool_attribute) -> CudaResult<usize> {
+    let (current, mut bytes) = (context.enter_relaxed()?, 0_u64);
+    // SAFETY: the pool is alive, and each attribute that we read is a `u64`.
+    unsafe { call!(current.cuMemPoolGetAttribute(pool.get(), which, (&raw mut bytes).cast())) }?;
+    Ok(bytes as usize)
+}
+
+/// A driver that has no figures can't tell, and the pool then counts as empty.
+fn empty(context: &RawContext, pool: PoolHandle) -> CudaResult<bool> {
+    let current = context.enter_relaxed()?;
+    // SAFETY: the pool is alive, and the call releases only unused memory.
+    unsafe { call!(current.cuMemPoolTrimTo(pool.get(), 0)) }?;
+    let reserved = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    Ok(driver_version()? < HAS_FIGURES || figure(context, pool, reserved)? == 0)
+}
+
+/// A pool is destroyed only if it is empty. Otherwise driver 580 destroys it at a later
+/// synchronisation, and leaves a list of its free blocks behind. An allocation from another pool
+/// then finds that list, follows it into freed memory, and can crash the process.
 impl Drop for RawPool {
     fn drop(&mut self) {
-        let (handle, context) = (self.handle, Arc::clone(&self.context));
-        let frees = std::mem::take(self.frees.get_mut().unwrap_or_else(|e| e.into_inner()));
+        let (pool, context) = (self.handle, Arc::clone(&self.context));
         when_allowed(move || {
             quietly("destroying a memory pool", || {
-                // Destroying the context would not free what is still queued.
-                frees.iter().try_for_each(|fence| fence.wait())?;
+                if !empty(&context, pool)? {
+                    refuse!(IllegalState, "memory that was taken from it has not been freed");
+                }
                 let current = context.enter_relaxed()?;
-                // SAFETY: the pool is ours, and the driver keeps it for any allocation still out.
-                unsafe { call!(current.cuMemPoolDestroy(handle.get())) }
+                // SAFETY: the pool is ours, and has no memory.
+                unsafe { call!(current.cuMemPoolDestroy(pool.get())) }
             });
         });
     }

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use super::{Context, ContextFlags, RawContext};
 use crate::device::Device;
-use crate::device::process::driver;
 use crate::error::{CudaResult, call, refuse};
+use crate::runtime::driver;
 use crate::util::lock;
 
 /// The contexts that something of ours is in, by address. A stream can outlast every `Context`,

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use super::Context;
-use crate::device::process::{quietly, when_allowed};
 use crate::error::{CudaResult, call};
+use crate::runtime::{quietly, when_allowed};
 use crate::util::lock;
 
 /// The number of a context's guards.

@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem, ptr};
 
-use cuda_sys::{CUcontext, CUctx_st, CUresult, CUstreamCaptureMode, Driver};
+use cuda_sys::{CUcontext, CUctx_st, CUstreamCaptureMode, Driver};
 
-use crate::device::process::{self, quietly, when_allowed};
-use crate::device::{Device, driver_version};
+use crate::device::Device;
 use crate::error::{CudaResult, call};
+use crate::runtime::driver_version;
+use crate::runtime::{self, quietly, when_allowed};
 use crate::util::{Handle, lock};
 
 /// Where a stream can stand in for its context, every mapping starts and ends at a multiple of this.
@@ -31,6 +32,8 @@ pub(crate) struct RawContext {
     driver: &'static Driver,
     /// The device's granularity, if it could be read.
     page: Option<usize>,
+    /// The device's memory in bytes, if that could be read.
+    pub(super) total_memory: Option<usize>,
     /// Whether calls on a created stream are known to work with no context current.
     streams_suffice: bool,
     ownership: Mutex<Ownership>,
@@ -47,11 +50,12 @@ impl RawContext {
         let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13)
             && page.is_some_and(|page| page as u64 >= SMALLEST_PAGE);
         let (handle, ownership) = (Handle::new(raw), Mutex::new(ownership));
-        Self { handle, device, driver, page, streams_suffice, ownership }
+        let total_memory = device.total_memory().ok();
+        Self { handle, device, driver, page, total_memory, streams_suffice, ownership }
     }
 
     pub(super) fn retain_primary(device: &Device) -> CudaResult<Self> {
-        let (driver, mut raw) = (process::driver()?, ptr::null_mut());
+        let (driver, mut raw) = (runtime::driver()?, ptr::null_mut());
         // SAFETY: the call writes one handle, whose count `self` takes over.
         unsafe { call!(driver.cuDevicePrimaryCtxRetain(&mut raw, device.as_raw())) }?;
         Ok(Self::new(driver, raw, *device, Ownership::Retained))
@@ -59,7 +63,7 @@ impl RawContext {
 
     /// The granularity of the device's own memory.
     pub(crate) fn page(&self) -> CudaResult<usize> {
-        process::ensure_usable()?;
+        runtime::ensure_usable()?;
         self.page.map_or_else(|| self.device.page_of(&self.device.private_memory()), Ok)
     }
 
@@ -70,19 +74,14 @@ impl RawContext {
     /// Makes the context current until the guard drops.
     #[inline]
     pub(crate) fn enter(&self) -> CudaResult<Current> {
-        Current::new(self.driver, self.handle.get())
+        self.enter_unless(false)
     }
 
-    /// The driver, if this thread can call it as it is: the context is current or, for calls that
-    /// `need_only_a_stream`, none is.
+    /// As [`enter`](Self::enter), but pushes nothing if no context is current and the call
+    /// `needs_only_a_stream`. When threads contend, a push costs a sixth of a launch.
     #[inline]
-    pub(crate) fn ready(&self, need_only_a_stream: bool) -> Option<&'static Driver> {
-        let mut current = ptr::null_mut();
-        // SAFETY: the call writes one handle.
-        let is_known = process::is_usable()
-            && unsafe { self.driver.cuCtxGetCurrent(&mut current) } == CUresult::CUDA_SUCCESS;
-        let none_will_do = current.is_null() & need_only_a_stream & self.streams_suffice;
-        (is_known & (none_will_do | (current == self.handle.get()))).then_some(self.driver)
+    pub(crate) fn enter_unless(&self, needs_only_a_stream: bool) -> CudaResult<Current> {
+        Current::new(self.driver, self.handle.get(), needs_only_a_stream & self.streams_suffice)
     }
 
     /// As [`enter`](Self::enter), for the calls that would ruin another thread's capture:
@@ -92,17 +91,11 @@ impl RawContext {
         self.enter()?.relaxed()
     }
 
-    /// As [`enter_relaxed`](Self::enter_relaxed), for a thread that is [`ready`](Self::ready).
-    #[inline]
-    pub(crate) fn relax(&self) -> CudaResult<Current> {
-        Current { driver: self.driver, pushed: false, mode: None, not_send: PhantomData }.relaxed()
-    }
-
     /// Runs a destructor's driver call with the context current, and logs its failure.
     pub(crate) fn on_drop(
         self: &Arc<Self>,
         doing: &'static str,
-        release: impl Fn(&Driver) -> CudaResult<()> + Send + 'static,
+        release: impl FnOnce(&Driver) -> CudaResult<()> + Send + 'static,
     ) {
         let context = Arc::clone(self);
         when_allowed(move || _ = quietly(doing, || release(&*context.enter_relaxed()?)));
@@ -147,12 +140,16 @@ pub(crate) struct Current {
 
 impl Current {
     #[inline]
-    pub(super) fn new(driver: &'static Driver, context: CUcontext) -> CudaResult<Self> {
-        process::ensure_usable()?;
+    pub(super) fn new(
+        driver: &'static Driver,
+        context: CUcontext,
+        none_will_do: bool,
+    ) -> CudaResult<Self> {
+        runtime::ensure_usable()?;
         let mut before = ptr::null_mut();
         // SAFETY: the call writes one handle. It is asked each time: other libraries change it.
         unsafe { call!(driver.cuCtxGetCurrent(&mut before)) }?;
-        let pushed = before != context;
+        let pushed = before != context && !(before.is_null() && none_will_do);
         if pushed {
             // SAFETY: the context is alive, and the guard pops it.
             unsafe { call!(driver.cuCtxPushCurrent_v2(context)) }?;
@@ -161,12 +158,28 @@ impl Current {
     }
 
     #[inline]
-    fn relaxed(mut self) -> CudaResult<Self> {
+    pub(crate) fn relaxed(mut self) -> CudaResult<Self> {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the call swaps one value with the thread's own, and the guard swaps it back.
         unsafe { call!(self.cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
         self.mode = Some(mode);
         Ok(self)
+    }
+
+    fn restore(&self) {
+        let driver = self.driver;
+        if let Some(mut mode) = self.mode {
+            // SAFETY: the mode is the one that this thread had.
+            quietly("restoring the capture mode", || unsafe {
+                call!(driver.cuThreadExchangeStreamCaptureMode(&mut mode))
+            });
+        }
+        if self.pushed {
+            // SAFETY: guards nest on one thread, so the top of its stack is ours.
+            quietly("restoring the current context", || unsafe {
+                call!(driver.cuCtxPopCurrent_v2(&mut ptr::null_mut()))
+            });
+        }
     }
 
     /// The guard for a context that the driver has just pushed for us.
@@ -187,18 +200,8 @@ impl Deref for Current {
 impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
-        let driver = self.driver;
-        if let Some(mut mode) = self.mode {
-            // SAFETY: the mode is the one that this thread had.
-            quietly("restoring the capture mode", || unsafe {
-                call!(driver.cuThreadExchangeStreamCaptureMode(&mut mode))
-            });
-        }
-        if self.pushed {
-            // SAFETY: guards nest on one thread, so the top of its stack is ours.
-            quietly("restoring the current context", || unsafe {
-                call!(driver.cuCtxPopCurrent_v2(&mut ptr::null_mut()))
-            });
+        if self.pushed || self.mode.is_some() {
+            self.restore();
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::context::ledger::{self, LiveAllocation, MemoryKind};
-use crate::device::process::ensure_usable;
 use crate::error::CudaResult;
+use crate::runtime::ensure_usable;
 
 /// Starts or stops noting new allocations for [`live_allocations`], in the whole process. While it
 /// is on, each allocation takes a backtrace.

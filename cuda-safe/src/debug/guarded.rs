@@ -9,7 +9,8 @@ use cuda_sys::CUdeviceptr;
 use crate::error::CudaResult;
 use crate::kernel::{Arg, ToArg};
 use crate::memory::{Buffer, Span, Spanned, Writable, bytes_of};
-use crate::stream::{Access, Stream, Use};
+use crate::order::{Access, Use};
+use crate::stream::Stream;
 use crate::vmm::{Mapping, MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
 
 /// A stand-in for a [`DeviceBuffer`](crate::DeviceBuffer) whose last byte is followed by an

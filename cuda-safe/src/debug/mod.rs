@@ -16,8 +16,8 @@ pub use guarded::GuardedBuffer;
 pub use scan::{Float, NonFinite, scan};
 
 pub use crate::context::ledger::{LiveAllocation, MemoryKind};
-use crate::device::process;
 use crate::error::CudaResult;
+use crate::runtime;
 
 /// Whether the checking mode is on: `CUDA_SAFE_CHECK_LAUNCHES` was set, to anything but `0` or
 /// nothing, when this crate first used the driver.
@@ -34,5 +34,5 @@ use crate::error::CudaResult;
 /// ```
 #[doc(alias = "CUDA_LAUNCH_BLOCKING", alias = "CUDA_SAFE_CHECK_LAUNCHES")]
 pub fn checks_launches() -> CudaResult<bool> {
-    process::init().map(|()| process::checks_launches())
+    runtime::init().map(|()| runtime::checks_launches())
 }

@@ -6,11 +6,12 @@ use bytemuck::Pod;
 use cuda_sys::CUmod_st;
 
 use crate::context::{Context, RawContext};
-use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, call};
 use crate::kernel::{Function, Launch, Module};
 use crate::memory::{Buffer, DeviceBuffer};
-use crate::stream::{Stream, Use, refuse_in_capture};
+use crate::order::{Use, refuse_in_capture};
+use crate::runtime::ensure_usable;
+use crate::stream::Stream;
 use crate::util::{Handle, lock};
 
 /// Enough to fill any GPU. Beyond it, each thread takes several elements.

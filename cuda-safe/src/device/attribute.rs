@@ -1,6 +1,6 @@
 //! The numbers that describe a device.
 
-use super::DriverVersion;
+use crate::runtime::DriverVersion;
 use crate::util::driver_enum;
 
 driver_enum! {

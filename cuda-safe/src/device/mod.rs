@@ -1,9 +1,8 @@
-//! The driver's state in this process, and its devices.
+//! The GPUs that this process can see.
 
 mod attribute;
 mod info;
 mod page;
-pub(crate) mod process;
 mod topology;
 
 use std::cmp::Reverse;
@@ -13,11 +12,10 @@ use cuda_sys::{CUdevice, CUmemLocation, CUmemLocationType, CUuuid};
 
 pub use attribute::DeviceAttribute;
 pub use info::{DeviceInfo, DeviceUuid, SmVersion};
-use process::driver;
-pub use process::{DriverVersion, driver_version, init};
 pub use topology::{GpuTopology, NvLinkVersion, NvLinks, PeerLink};
 
 use crate::error::{CudaResult, call, refuse};
+use crate::runtime::{driver, require};
 
 /// A GPU. It owns nothing: work needs a [`Context`](crate::Context).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,7 +124,7 @@ impl Device {
     #[doc(alias = "cuDeviceGetAttribute")]
     pub fn attribute(&self, attribute: DeviceAttribute) -> CudaResult<i32> {
         let (driver, mut value) = (driver()?, 0);
-        process::require(attribute.since(), format_args!("the attribute {attribute:?}"))?;
+        require(attribute.since(), format_args!("the attribute {attribute:?}"))?;
         // SAFETY: the call writes one integer.
         unsafe { call!(driver.cuDeviceGetAttribute(&mut value, attribute.into(), self.raw)) }?;
         Ok(value)

@@ -2,9 +2,9 @@
 
 use cuda_sys::{CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType};
 
-use super::process::driver;
 use super::{Device, DeviceAttribute};
 use crate::error::{CudaResult, call, refuse};
+use crate::runtime::driver;
 
 impl Device {
     /// Whether it can reserve addresses and map memory to them.

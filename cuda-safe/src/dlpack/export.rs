@@ -4,15 +4,17 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{iter, mem};
 
+use cuda_sys::CUdeviceptr;
 use cuda_sys::dlpack::{DLDataType, DLDevice, DLDeviceType, DLTensor};
 
 use super::element::{bits_of, name_of};
 use super::managed::{Parts, row_major};
 use super::{Element, ManagedTensor};
-use crate::device::process::{quietly, when_allowed};
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Buffer, BufferMut};
-use crate::stream::{Access, Resource, Stream, Use, refuse_in_capture};
+use crate::order::{Access, Op, Resource, Use, refuse_in_capture};
+use crate::runtime::{quietly, when_allowed};
+use crate::stream::Stream;
 
 /// A buffer or view on the GPU, described as a tensor to [hand to](Self::hand_to) a consumer.
 #[derive(Debug)]
@@ -30,6 +32,7 @@ pub struct Export<'a> {
 struct Loan {
     resource: Arc<dyn Resource>,
     access: Access,
+    bytes: (CUdeviceptr, usize),
     consumer: Stream,
     /// The shape, and then the strides.
     numbers: Vec<i64>,
@@ -83,7 +86,7 @@ impl<'a> Export<'a> {
     ///   does, so the next such use must still be ordered in that way.
     pub unsafe fn hand_to<M: ManagedTensor>(self, consumer: &Stream) -> CudaResult<NonNull<M>> {
         refuse_in_capture("an export")?;
-        let Use { resource, access, address, .. } = self.used;
+        let Use { resource, access, address, bytes, .. } = self.used;
         if resource.on_host(address).is_some() {
             refuse!(
                 NotSupported,
@@ -91,8 +94,8 @@ impl<'a> Export<'a> {
             );
         }
         let numbers = self.numbers()?;
-        let mut loan =
-            Loan { resource: Arc::clone(resource), access, consumer: consumer.clone(), numbers };
+        let (held, bytes) = (Arc::clone(resource), (address, bytes));
+        let mut loan = Loan { resource: held, access, bytes, consumer: consumer.clone(), numbers };
         let (rank, numbers) = (self.shape.len(), loan.numbers.as_mut_ptr());
         let device_id = resource.context().device().ordinal() as i32;
         let tensor = DLTensor {
@@ -110,7 +113,7 @@ impl<'a> Export<'a> {
         };
         let read_only = access == Access::Read;
         let managed = M::join(Parts { tensor, read_only, deleter: Some(delete::<M>) })?;
-        consumer.submit(iter::once(self.used), |_| Ok(()))?;
+        consumer.submit(Op::Plain, iter::once(self.used), |_| Ok(()))?;
         Ok(NonNull::from(Box::leak(Box::new(Lent { managed, loan }))).cast())
     }
 
@@ -157,8 +160,9 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: this is the box of `hand_to`, and a deleter is called once.
     let loan = unsafe { Box::from_raw(managed.cast::<Lent<M>>()) }.loan;
     when_allowed(move || {
-        let used = iter::once(Use::whole(&loan.resource, loan.access));
-        if !quietly("taking back an exported tensor", || loan.consumer.catch_up(used.clone())) {
+        let used = iter::once(Use::new(&loan.resource, loan.access, loan.bytes));
+        let take_back = || loan.consumer.submit(Op::Housekeeping, used, |_| Ok(()));
+        if !quietly("taking back an exported tensor", take_back) {
             mem::forget(loan);
         }
     });

@@ -13,7 +13,8 @@ use super::{Element, ManagedTensor};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Span, View, ViewMut};
-use crate::stream::{Access, Record, Resource, Stream, Use, keeper, refuse_in_capture};
+use crate::order::{Access, Record, Resource, Use, keeper, refuse_in_capture};
+use crate::stream::Stream;
 use crate::util::Handle;
 
 /// Another library's tensor, whose uses are ordered like a buffer's.
@@ -53,7 +54,7 @@ impl Import {
         let Some(address) = (tensor.data.addr() as u64).checked_add(tensor.byte_offset) else {
             refuse!(InvalidValue, "the tensor's offset of {} is too large", tensor.byte_offset);
         };
-        let record = Record::written_at(stream.position()?);
+        let record = Record::ready_after(Record::ALL, &stream.queued_work()?);
         let delete = move || {
             // SAFETY: the tensor is ours from here on, and this runs once.
             deleter.into_iter().for_each(|deleter| unsafe { deleter(managed.get()) });

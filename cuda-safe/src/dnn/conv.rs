@@ -6,7 +6,7 @@ use super::plan::Operands;
 use super::shape::{Dense, NCHW, Window, positive};
 use super::{Activation, DnnElement, DnnHandle, DnnResult, Epilogue, Layout};
 use crate::memory::{Buffer, BufferMut, DeviceBuffer};
-use crate::stream::Use;
+use crate::order::Use;
 
 const FILTER: [&str; 4] = ["output channels", "channels in a group", "height", "width"];
 

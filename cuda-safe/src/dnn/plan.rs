@@ -8,7 +8,8 @@ use cuda_sys::{CUdeviceptr, CUstream};
 use super::error::invalid;
 use super::{BlasElement, DnnResult, Epilogue};
 use crate::memory::{Buffer, BufferMut};
-use crate::stream::{Stream, Use};
+use crate::order::{Op, Use};
+use crate::stream::Stream;
 
 /// A value for each buffer that an operation may have, in the order of [`NAMES`].
 pub(super) type Each<T> = [T; 5];
@@ -109,7 +110,7 @@ pub(super) trait Plan: Send {
         // The closure shortens the objects' lifetime to the buffers'.
         let uses = uses.chain(self.objects().map(|object| Use { ..object }));
         // SAFETY: the caller vouches for the buffers, and the core has made the context current.
-        stream.submit(uses, |_| unsafe {
+        stream.submit(Op::Plain, uses, |_| unsafe {
             Ok(self.execute(stream.as_raw(), operands.0.map(address), address(workspace), scalars))
         })??;
         Ok(stream.check_queued(|| "a call to cuBLASLt or cuDNN")?)

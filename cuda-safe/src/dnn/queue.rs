@@ -6,7 +6,8 @@ use super::plan::{Operands, Plan, Plans};
 use super::{DnnError, DnnResult, tune};
 use crate::error::CudaResult;
 use crate::memory::{Buffer, DeviceBuffer};
-use crate::stream::{Stream, Use};
+use crate::order::Use;
+use crate::stream::Stream;
 
 /// How many of a library's suggestions are timed.
 const MOST_TIMED: usize = 32;

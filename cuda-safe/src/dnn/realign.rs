@@ -9,7 +9,7 @@ use super::DnnResult;
 use super::plan::{Each, Operands};
 use super::queue::Queue;
 use crate::memory::{Buffer, DeviceBuffer, Span, Spanned, Writable};
-use crate::stream::Use;
+use crate::order::Use;
 
 const ALIGNMENT: u64 = 16;
 
@@ -45,7 +45,7 @@ impl Queue {
         for (place, (used, copy)) in iter::zip(misaligned, &mut copies).enumerate() {
             let Some(used) = used else { continue };
             // A copy would take another context's memory, which the operation refuses.
-            used.resource.admit(self.stream.context(), used.access)?;
+            used.admit(self.stream.context())?;
             let copy = copy.insert(DeviceBuffer::alloc(&self.stream, used.bytes)?);
             if place > 0 {
                 self.stream.copy(copy, &Bytes(used))?;

@@ -11,7 +11,8 @@ use super::plan::{Each, Operands, Plan};
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult};
 use crate::memory::DeviceBuffer;
-use crate::stream::{Event, Stream, Use};
+use crate::order::Use;
+use crate::stream::{Event, Stream};
 
 const RUNS_IN_A_GRAPH: usize = 8;
 const REPLAYS: usize = 4;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use super::{Graph, GraphId, Node, Parts, Plan, Task};
+use super::{Graph, GraphId, Hazards, Node, Parts, Plan, RawGraph, Task};
 use crate::context::Context;
 use crate::error::{CudaResult, call};
-use crate::stream::{Hazards, RawGraph};
+use crate::runtime::quietly;
 
 /// A graph that is being built by hand.
 ///
-/// Nodes that share a buffer are ordered as they would be in a stream, in the order that they are
+/// Nodes that use the same bytes are ordered as they would be in a stream, in the order that they are
 /// added. Other nodes may run side by side unless you give them an edge.
 ///
 /// ```no_run
@@ -32,7 +32,7 @@ pub struct GraphBuilder {
     raw: RawGraph,
     id: GraphId,
     plan: Plan,
-    hazards: Hazards<Node>,
+    hazards: Hazards,
     context: Context,
 }
 
@@ -46,7 +46,7 @@ impl GraphBuilder {
             call!(driver.cuGraphCreate(&mut raw, 0))?;
             RawGraph::new(context, raw)
         };
-        let (id, plan, hazards) = (GraphId::new(), Plan::default(), Hazards::new());
+        let (id, plan, hazards) = (GraphId::new(), Plan::default(), Hazards::default());
         Ok(Self { raw, id, plan, hazards, context: context.clone() })
     }
 
@@ -55,15 +55,23 @@ impl GraphBuilder {
         let driver = self.context.raw().enter_relaxed()?;
         after.iter().try_for_each(|&node| self.id.ensure_has(node))?;
         task.footprint.admit(&self.context)?;
-        let conflicts = task.footprint.uses().flat_map(|used| self.hazards.conflicts(used));
-        let mut after: Vec<_> = after.iter().chain(conflicts).copied().collect();
+        let conflicts = self.hazards.conflicts(task.footprint.uses()).into_keys();
+        let conflicts = conflicts.map(|place| self.plan.node(place));
+        let mut after: Vec<_> = after.iter().copied().chain(conflicts).collect();
         after.sort_unstable_by_key(|node| self.plan.place(*node));
         after.dedup();
         let raw_after: Vec<_> = after.iter().map(Node::as_raw).collect();
         // SAFETY: no one else has the graph yet, and the nodes are its own.
         let raw = unsafe { task.add_to((&driver, &self.context), self.raw.as_raw(), &raw_after) }?;
+        // SAFETY: the node is new, so no other depends on it, and is forgotten after an error.
+        unsafe {
+            task.set_options(&driver, raw).inspect_err(|_| {
+                let destroy = || call!(driver.cuGraphDestroyNode(raw));
+                self.raw.is_spoilt |= !quietly("destroying a node", destroy);
+            })
+        }?;
         let node = Node::new(raw, self.id, task.kind());
-        task.footprint.uses().for_each(|used| self.hazards.note(used, &node));
+        self.hazards.note(task.footprint.uses(), self.plan.len(), 0);
         self.plan.push(node, after, task);
         Ok(node)
     }

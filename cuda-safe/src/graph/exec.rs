@@ -6,10 +6,10 @@ use std::{fmt, iter, ptr};
 use cuda_sys::{CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult};
 
 use super::{Graph, Node, Plan, Task};
-use crate::context::{Context, Cost, Retired};
-use crate::device::process::when_allowed;
+use crate::context::{Context, Cost, Release};
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::{Access, Footprint, Record, Resource, Stream, Use, refuse_in_capture};
+use crate::order::{Access, Footprint, Op, Record, Resource, Use, refuse_in_capture, resource};
+use crate::stream::Stream;
 use crate::util::{Handle, c_text};
 
 /// A graph that is ready to [replay](Stream::replay). It owns all that it touches, and dropping it
@@ -33,12 +33,6 @@ struct Source {
     plan: Plan,
 }
 
-struct Executable {
-    handle: Handle<CUgraphExec_st>,
-    context: Context,
-    record: Record,
-}
-
 impl Graph {
     /// Readies it for replay. This is the dear step: do it once.
     #[doc(alias = "cuGraphInstantiate")]
@@ -58,13 +52,15 @@ impl Graph {
                 error.during(format!("instantiating a graph {}", c_text(&log)).trim())
             })?;
         let handle = Handle::new(raw);
+        // SAFETY: it is ours, and is retired behind its replays.
+        let destroy = Release::new(Cost::Closure, move |driver| unsafe {
+            call!(driver.cuGraphExecDestroy(handle.get()))
+        });
         let source = |plan| Source { graph: self.clone(), plan };
         Ok(GraphExec {
             handle,
-            executable: Arc::new(Executable {
-                handle,
-                context: context.clone(),
-                record: Record::default(),
+            executable: resource(context, Record::default(), |context, replays| {
+                context.retire(replays, destroy);
             }),
             footprint: parts.footprint.clone().into(),
             source: parts.plan.clone().map(source),
@@ -90,7 +86,7 @@ impl GraphExec {
     /// edges with other arguments. Otherwise it instantiates `graph`, and gives `false`.
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> CudaResult<bool> {
-        self.executable.admit(graph.context(), Access::Write)?;
+        self.used().admit(graph.context())?;
         let driver = self.context().raw().enter_relaxed()?;
         let (mut node, mut why) = (ptr::null_mut(), CUgraphExecUpdateResult(0));
         // SAFETY: we have both to ourselves, and the call leaves queued replays as they are.
@@ -145,7 +141,7 @@ impl GraphExec {
 }
 
 impl Stream {
-    /// Queues one run of a graph, as one use of all the memory that it touches. Replays of one
+    /// Queues one run of a graph, as one use of all the bytes that it touches. Replays of one
     /// [`GraphExec`] take turns.
     ///
     /// It is refused while a guard conflicts with it, or while memory that it uses is unmapped,
@@ -157,8 +153,11 @@ impl Stream {
         if graph.half_updated {
             refuse!(IllegalState, "the graph's last update failed half-way: update it again");
         }
+        let footprint = graph.footprint();
+        let uses = iter::once(graph.used()).chain(footprint.uses());
         // SAFETY: all that the graph uses is alive, and the stream is behind its earlier uses.
-        self.submit_stored(graph.footprint(), Some(graph.used()), |driver| unsafe {
+        self.submit(Op::Blocking, uses, |driver| unsafe {
+            footprint.awaited.iter().try_for_each(|event| event.precede(driver, self.as_raw()))?;
             call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
         })?;
         self.check_queued(|| "a graph's replay")
@@ -170,31 +169,9 @@ impl Stream {
     pub fn upload_graph(&self, graph: &GraphExec) -> CudaResult<()> {
         refuse_in_capture("a graph's upload")?;
         // SAFETY: the graph and the stream are alive.
-        self.submit(iter::once(graph.used()), |driver| unsafe {
+        self.submit(Op::Plain, iter::once(graph.used()), |driver| unsafe {
             call!(driver.cuGraphUpload(graph.as_raw(), self.as_raw()))
         })
-    }
-}
-
-impl Resource for Executable {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn record(&self) -> &Record {
-        &self.record
-    }
-}
-
-impl Drop for Executable {
-    fn drop(&mut self) {
-        let (context, exec, uses) = (self.context.clone(), self.handle, self.record.take_all());
-        when_allowed(move || {
-            // SAFETY: it is ours, and the retire list waits for its replays first.
-            context.retire(Retired::new(uses, Cost::Nothing, move |driver| unsafe {
-                call!(driver.cuGraphExecDestroy(exec.get()))
-            }));
-        });
     }
 }
 

@@ -1,9 +1,12 @@
 //! Work that is described once and replayed cheaply.
 
 mod builder;
+mod capture;
 mod exec;
+mod hazards;
 mod node;
 mod plan;
+mod raw;
 mod task;
 
 use std::ffi::CString;
@@ -15,14 +18,17 @@ use cuda_sys::CUgraph;
 
 pub use builder::GraphBuilder;
 pub use exec::GraphExec;
+use hazards::Hazards;
 use node::GraphId;
 pub use node::{Node, NodeKind};
 use plan::Plan;
+use raw::RawGraph;
 pub use task::Task;
 
 use crate::context::Context;
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::{Footprint, RawGraph, Stream};
+use crate::order::Footprint;
+use crate::stream::Stream;
 
 /// Work and the order in it, [captured](Stream::capture) or [built](GraphBuilder), to
 /// [instantiate](Self::instantiate) and replay.
@@ -67,7 +73,7 @@ impl Stream {
     /// - After an error or a panic, the streams are as they were before.
     #[doc(alias = "cuStreamBeginCapture", alias = "cuStreamEndCapture")]
     pub fn capture(&self, work: impl FnOnce(&Self) -> CudaResult<()>) -> CudaResult<Graph> {
-        let (raw, footprint) = self.capture_raw(work)?;
+        let (raw, footprint) = capture::capture(self, work)?;
         let (id, context) = (GraphId::new(), self.context().clone());
         Ok(Graph(Arc::new(Parts { raw, id, footprint, plan: None, context })))
     }

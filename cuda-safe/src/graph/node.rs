@@ -7,7 +7,6 @@ use cuda_sys::{CUgraphEdgeData, CUgraphNode, CUgraphNode_st, CUgraphNodeType, Dr
 
 use super::Graph;
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::Step;
 use crate::util::Handle;
 
 /// Tells graphs apart, which their addresses don't once one has been destroyed.
@@ -73,12 +72,6 @@ impl Node {
     /// The driver's handle, which is good while its graph lives.
     pub fn as_raw(&self) -> CUgraphNode {
         self.handle.get()
-    }
-}
-
-impl Step for Node {
-    fn is_behind(&self, earlier: &Self) -> bool {
-        self == earlier
     }
 }
 

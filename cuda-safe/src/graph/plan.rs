@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Node, Task};
+use super::{Hazards, Node, Task};
 use crate::error::{CudaResult, refuse};
 use crate::kernel::LaunchOptions;
-use crate::stream::{Footprint, Hazards};
+use crate::order::Footprint;
 
 /// Each node comes after those that it depends on.
 #[derive(Clone, Default)]
@@ -36,6 +36,14 @@ impl Plan {
     /// The number of one of its nodes, in the order that they were added.
     pub(super) fn place(&self, node: Node) -> usize {
         self.places[&node]
+    }
+
+    pub(super) fn node(&self, place: usize) -> Node {
+        self.entries[place].node
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
     }
 
     /// All that the nodes use.
@@ -73,10 +81,9 @@ impl Plan {
                 false => beside.push(entry),
             }
         }
-        let mut ours = Hazards::new();
-        footprint.uses().for_each(|used| ours.note(used, &node));
-        let races =
-            |entry: &&Entry| entry.footprint.uses().any(|used| ours.conflicts(used).count() > 0);
+        let mut ours = Hazards::default();
+        ours.note(footprint.uses(), 0, 0);
+        let races = |entry: &&Entry| !ours.conflicts(entry.footprint.uses()).is_empty();
         if let Some(rival) = beside.into_iter().find(races) {
             refuse!(
                 InvalidValue,

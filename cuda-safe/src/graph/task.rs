@@ -13,7 +13,8 @@ use crate::context::Context;
 use crate::error::{CudaResult, call, refuse};
 use crate::kernel::{Function, KernelArgs, Launch, LaunchOptions, StoredLaunch};
 use crate::memory::{Buffer, BufferMut, describe_copy, fill_pattern};
-use crate::stream::{Access, Footprint, Use, host_function};
+use crate::order::{Access, Footprint, Use};
+use crate::stream::host_function;
 
 /// The work of one node, to [add](super::GraphBuilder::add) to a graph or to
 /// [set](super::GraphExec::set) in an instantiated one. It keeps what it uses alive.
@@ -144,11 +145,9 @@ impl Task {
         // SAFETY: each call copies what it is given, and writes one handle.
         unsafe {
             match &self.work {
-                Work::Kernel(launch) => launch
-                    .with_node(|kernel| {
-                        call!(driver.cuGraphAddKernelNode(out, graph, after, count, kernel))
-                    })
-                    .and_then(|()| launch.set_options(driver, *out)),
+                Work::Kernel(launch) => launch.with_node(|kernel| {
+                    call!(driver.cuGraphAddKernelNode(out, graph, after, count, kernel))
+                }),
                 Work::Copy(copy) => {
                     call!(driver.cuGraphAddMemcpyNode(out, graph, after, count, &**copy, context))
                 }
@@ -171,6 +170,17 @@ impl Task {
             }
         }?;
         Ok(node)
+    }
+
+    /// # Safety
+    ///
+    /// `node` has just been [added](Self::add_to) for it.
+    pub(super) unsafe fn set_options(&self, driver: &Driver, node: CUgraphNode) -> CudaResult<()> {
+        match &self.work {
+            // SAFETY: the contract is the same.
+            Work::Kernel(launch) => unsafe { launch.set_options(driver, node) },
+            _ => Ok(()),
+        }
     }
 
     /// # Safety

@@ -5,10 +5,8 @@ use std::ffi::c_void;
 use bytemuck::Pod;
 
 use super::{TensorMap, TensorMapMut};
-use crate::context::Context;
-use crate::error::CudaResult;
 use crate::memory::{DeviceBuffer, ManagedBuffer, PinnedBuffer, View, ViewMut};
-use crate::stream::{Access, Use};
+use crate::order::{Access, Use};
 use crate::vmm::Mapping;
 #[cfg(feature = "elastic")]
 use crate::vmm::VirtualBuffer;
@@ -66,15 +64,6 @@ impl<'a> Arg<'a> {
             Self::Value(_) => None,
             Self::Memory(used) => Some(used),
             Self::Map { map, writes } => Some(map.used(writes)),
-        }
-    }
-
-    /// Refuses memory that the argument doesn't borrow, and that has been taken away.
-    #[inline]
-    pub(super) fn confirm(&self, context: &Context) -> CudaResult<()> {
-        match *self {
-            Self::Map { map, writes } => map.confirm(context, writes),
-            _ => Ok(()),
         }
     }
 

@@ -8,10 +8,10 @@ use cuda_sys::{CUfunc_st, CUfunction, CUresult, Driver};
 
 use super::options::Abilities;
 use crate::context::{CacheConfig, Context};
-use crate::device::DriverVersion;
-use crate::device::process::require;
 use crate::error::{CudaResult, call, check};
-use crate::stream::{Access, Resource, Use};
+use crate::order::{Access, Resource, Use};
+use crate::runtime::DriverVersion;
+use crate::runtime::require;
 use crate::util::{Handle, driver_enum, lock};
 
 driver_enum! {

@@ -6,7 +6,8 @@ use std::{iter, slice};
 use super::args::Arg;
 use super::{Function, KernelArgs, LaunchOptions, limits};
 use crate::error::{CudaResult, refuse};
-use crate::stream::{Stream, Use};
+use crate::order::{Op, Use};
+use crate::stream::Stream;
 
 /// The extent of a grid or a block. It is made from a number, a pair or a triple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -112,7 +113,6 @@ impl<'a> Launch<'a> {
 }
 
 /// The uses of a launch, in less code than a chain of the standard adapters takes.
-#[derive(Clone)]
 pub(crate) struct Uses<'a> {
     module: Option<Use<'a>>,
     args: slice::Iter<'a, Arg<'a>>,
@@ -124,8 +124,12 @@ impl<'a> Iterator for Uses<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Use<'a>> {
-        let next = self.module.take().or_else(|| self.args.find_map(Arg::used));
-        next.or_else(|| self.more.next().copied())
+        for arg in &mut self.args {
+            if let Some(used) = arg.used() {
+                return Some(used);
+            }
+        }
+        self.module.take().or_else(|| self.more.next().copied())
     }
 }
 
@@ -193,12 +197,11 @@ impl Stream {
         args: &'a [Arg<'a>],
         pointers: &mut [*mut c_void],
     ) -> CudaResult<()> {
-        self.submit_unbound(
-            false,
+        self.submit(
+            Op::Bare,
             launch.prepare(function, args)?,
             #[inline(always)]
             move |driver| {
-                args.iter().try_for_each(|arg| arg.confirm(self.context()))?;
                 // SAFETY: the caller vouches for the kernel and the pointers.
                 unsafe { launch.issue((driver, self.as_raw()), function, pointers.as_mut_ptr()) }
                     .map_err(|error| limits::explain(error, function, launch))

@@ -6,11 +6,11 @@ use std::{fmt, ptr};
 use cuda_sys::{CUkern_st, CUkernel, CUlib_st, CUlibrary, CUstreamCaptureMode};
 
 use super::jit::Jit;
-use super::module::{c_name, not_found};
+use super::module::{c_name, not_found, weigh};
 use super::{Function, Image, JitOptions, Module};
 use crate::context::Context;
-use crate::device::process::{driver, quietly, when_allowed};
 use crate::error::{CudaError, CudaResult, call};
+use crate::runtime::{driver, quietly, when_allowed};
 use crate::util::{Handle, lock};
 
 /// Code that belongs to no context: a cheap handle to clone and share. It needs CUDA 12.0.
@@ -104,8 +104,10 @@ impl KernelLibrary {
         let mut raw = ptr::null_mut();
         // SAFETY: the library is alive, and the call writes one handle.
         let load = || unsafe { call!(driver.cuLibraryGetModule(&mut raw, self.as_raw())) };
-        let log = self.compiling(load)?;
-        let module = Module::wrap(context, raw, Some(Arc::clone(&self.0.raw))).with_log(log);
+        let mut bytes = 0;
+        let log = self.compiling(|| weigh(context, load).map(|weight| bytes = weight))?;
+        let module =
+            Module::wrap(context, (raw, bytes), Some(Arc::clone(&self.0.raw))).with_log(log);
         modules.push(module.share());
         Ok(module)
     }

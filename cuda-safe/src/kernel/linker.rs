@@ -9,8 +9,8 @@ use super::jit::Jit;
 use super::module::c_name;
 use super::{Diagnostic, Image, JitOptions, Severity, binary, log};
 use crate::context::Context;
-use crate::device::process::{quietly, when_allowed};
 use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::runtime::{quietly, when_allowed};
 use crate::util::Handle;
 
 /// Joins code that calls or names other code into one cubin.

@@ -13,17 +13,18 @@ use super::function::Kernel;
 use super::jit::Jit;
 use super::library::RawLibrary;
 use super::{Diagnostic, Function, Image, JitOptions, log};
-use crate::context::{Context, Cost, Retired};
-use crate::device::process::when_allowed;
+use crate::context::{Context, Cost, Release};
 use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
 use crate::memory::{Span, View, ViewMut};
-use crate::stream::{Record, Resource};
+use crate::order::{Located, Record, Resource};
+use crate::runtime::when_allowed;
 use crate::util::{Handle, lock};
 
 /// Code loaded in a context. Its [`Function`]s keep it alive.
 ///
-/// Dropping it doesn't wait. Unloading stalls the whole GPU, so that is left for
-/// [`Context::trim`] or the context's end.
+/// Dropping it doesn't wait. The driver waits for every kernel before it unloads one, so that is
+/// left for [`Context::trim`] or the context's end, or for a thread of ours once dropped modules
+/// hold 64 MiB.
 #[doc(alias = "CUmodule", alias = "cuModuleUnload")]
 pub struct Module {
     loaded: Arc<Loaded>,
@@ -37,6 +38,8 @@ struct Loaded {
     handle: Handle<CUmod_st>,
     context: Context,
     record: Record,
+    /// About how much of the device's memory it takes.
+    bytes: usize,
     owned: AtomicBool,
     kernels: Mutex<HashMap<String, Arc<Kernel>>>,
     /// The library that it is part of, which unloads it.
@@ -64,11 +67,11 @@ impl Module {
             let (count, keys, values) = jit.as_raw();
             // SAFETY: an image is text with a NUL, or a whole binary that its maker vouched for.
             // The call writes the logs within their sizes, and a handle that is then ours alone.
-            unsafe {
+            let load = || unsafe {
                 call!(driver.cuModuleLoadDataEx(&mut raw, image.as_ptr(), count, keys, values))
-                    .map_err(|error| error.with_log(jit.log()))?;
-                Ok(Self { log: jit.log(), ..Self::from_raw(context, raw) })
-            }
+            };
+            let bytes = weigh(context, load).map_err(|error| error.with_log(jit.log()))?;
+            Ok(Self { log: jit.log(), ..Self::wrap(context, (raw, bytes), None) })
         })
     }
 
@@ -83,14 +86,19 @@ impl Module {
     ///
     /// `raw` is a module of `context`. No work is using it, and nothing else will use or unload it.
     pub unsafe fn from_raw(context: &Context, raw: CUmodule) -> Self {
-        Self::wrap(context, raw, None)
+        Self::wrap(context, (raw, 0), None)
     }
 
-    pub(super) fn wrap(context: &Context, raw: CUmodule, library: Option<Arc<RawLibrary>>) -> Self {
+    pub(super) fn wrap(
+        context: &Context,
+        (raw, bytes): (CUmodule, usize),
+        library: Option<Arc<RawLibrary>>,
+    ) -> Self {
         let loaded = Arc::new(Loaded {
             handle: Handle::new(raw),
             context: context.clone(),
             record: Record::default(),
+            bytes,
             owned: AtomicBool::new(true),
             kernels: Mutex::default(),
             library,
@@ -175,6 +183,15 @@ impl Module {
     }
 }
 
+/// Runs a load, and gives the fall in the device's free memory: the driver has no other way to tell
+/// a module's size. Others' allocations can blur it, which only moves the time of the unloading.
+pub(super) fn weigh(context: &Context, load: impl FnOnce() -> CudaResult<()>) -> CudaResult<usize> {
+    context.put_off().free_excess();
+    let before = context.memory_info()?.free;
+    load()?;
+    Ok(context.memory_info().map_or(0, |after| before.saturating_sub(after.free)))
+}
+
 pub(super) fn c_name(name: &str) -> CudaResult<CString> {
     let Ok(c_name) = CString::new(name) else {
         refuse!(InvalidValue, "the name {name:?} has a NUL")
@@ -194,29 +211,24 @@ impl Resource for Loaded {
         &self.context
     }
 
-    fn record(&self) -> &Record {
-        &self.record
+    fn record(&self) -> Located<'_> {
+        (&self.record, 0)
     }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        let (context, module, uses) = (self.context.clone(), self.handle, self.record.take_all());
-        if let Some(library) = self.library.take() {
-            when_allowed(move || {
-                context.retire(Retired::new(uses, Cost::Stall, move |_| {
-                    let _released_afterwards = &library;
-                    Ok(())
-                }));
-            });
-        } else if *self.owned.get_mut() {
-            when_allowed(move || {
-                // SAFETY: the module is ours, and the retire list waits for its launches first.
-                context.retire(Retired::new(uses, Cost::Stall, move |driver| unsafe {
-                    call!(driver.cuModuleUnload(module.get()))
-                }));
-            });
-        }
+        let (module, cost) = (self.handle, Cost::Stall(self.bytes));
+        let release = match self.library.take() {
+            Some(library) => Release::dropping(cost, library),
+            // SAFETY: the module is ours, and is retired behind its launches.
+            None if *self.owned.get_mut() => Release::new(cost, move |driver| unsafe {
+                call!(driver.cuModuleUnload(module.get()))
+            }),
+            None => return,
+        };
+        let (context, uses) = (self.context.clone(), self.record.last_uses());
+        when_allowed(move || context.retire(uses, release));
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! The driver starts the kernels after the earlier work on all their streams, and holds back later
 //! work on each until all have ended. So the whole is one operation of the first stream, which
-//! makes every use, and the other devices need only idle streams of our own.
+//! makes every use, and the other devices need only new streams of our own.
 
 use std::sync::Arc;
 
@@ -12,10 +12,8 @@ use super::{Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, limits};
 use crate::context::Context;
 use crate::device::DeviceAttribute;
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::{Access, IdleStreams, Record, Resource, Stream, Use, refuse_in_capture};
-
-#[derive(Default)]
-struct Partners(IdleStreams);
+use crate::order::{Located, Op, Resource, Use, refuse_in_capture};
+use crate::stream::Stream;
 
 /// A resource that the kernel of `context` uses, whichever stream orders the use.
 struct UsedIn {
@@ -28,12 +26,12 @@ impl Resource for UsedIn {
         &self.context
     }
 
-    fn record(&self) -> &Record {
+    fn record(&self) -> Located<'_> {
         self.resource.record()
     }
 
-    fn admit(&self, _: &Context, access: Access) -> CudaResult<&Record> {
-        self.resource.admit(&self.context, access)
+    fn admit(&self, _: &Context, used: &Use<'_>) -> CudaResult<Located<'_>> {
+        self.resource.admit(&self.context, used)
     }
 }
 
@@ -82,13 +80,13 @@ impl Stream {
 
         let (mut streams, mut pointers, mut used) = (vec![self.clone()], Vec::new(), Vec::new());
         for context in functions[1..].iter().map(|function| function.context()) {
-            streams.push(context.local::<Partners>().0.take(context)?);
+            streams.push(Stream::new(context)?);
         }
         for (function, kernel, footprint) in &stored {
             pointers.push(kernel.pointers());
-            used.extend(footprint.uses().map(|Use { resource, access, .. }| {
-                let (resource, context) = (Arc::clone(resource), function.context().clone());
-                (Arc::new(UsedIn { resource, context }) as Arc<dyn Resource>, access)
+            used.extend(footprint.uses().map(|used| {
+                let (resource, context) = (Arc::clone(used.resource), function.context().clone());
+                (Arc::new(UsedIn { resource, context }) as Arc<dyn Resource>, used)
             }));
         }
         let Launch { grid, block, shared_bytes, .. } = launch;
@@ -106,19 +104,14 @@ impl Stream {
                 kernelParams: pointers.as_mut_ptr(),
             })
             .collect();
-        let uses = used.iter().map(|(resource, access)| Use::whole(resource, *access));
-        let outcome = self.submit(uses, |driver| {
-            stored.iter().try_for_each(|part| part.2.confirm(part.0.context()))?;
+        let uses = used.iter().map(|(resource, used)| Use { resource, ..*used });
+        self.submit(Op::Blocking, uses, |driver| {
             let (all, count) = (described.as_mut_ptr(), described.len() as u32);
             // SAFETY: the pointers are to the arguments, and the caller vouches for the kernel.
             // With no flags, the driver orders all the parts with this stream.
             unsafe { call!(driver.cuLaunchCooperativeKernelMultiDevice(all, count, 0)) }
                 .map_err(|error| limits::explain(error, functions[0], &launch))
-        });
-        for stream in streams.into_iter().skip(1) {
-            stream.context().local::<Partners>().0.put_back(stream);
-        }
-        outcome?;
+        })?;
         self.check_queued(|| format!("the kernel `{}`", functions[0].name()))
     }
 

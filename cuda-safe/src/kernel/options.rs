@@ -8,10 +8,11 @@ use cuda_sys::{
 };
 
 use super::{Dim3, Function, Launch};
-use crate::device::process::require;
-use crate::device::{Device, DeviceAttribute, DriverVersion, SmVersion};
+use crate::device::{Device, DeviceAttribute, SmVersion};
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::is_capturing;
+use crate::order::is_capturing;
+use crate::runtime::DriverVersion;
+use crate::runtime::require;
 
 /// What sets a launch apart from a plain one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

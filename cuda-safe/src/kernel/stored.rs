@@ -6,9 +6,8 @@ use std::ptr;
 use cuda_sys::{CUDA_KERNEL_NODE_PARAMS_v1, CUgraphNode, Driver};
 
 use super::{Function, KernelArgs, Launch, LaunchOptions, limits};
-use crate::device::process::twice;
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::Footprint;
+use crate::order::Footprint;
 
 pub(crate) struct StoredLaunch {
     function: Function,
@@ -45,11 +44,11 @@ impl StoredLaunch {
         self.values.iter().map(|value| value.as_ptr().cast_mut().cast()).collect()
     }
 
-    /// Gives a node that was just added the launch's options, or else takes it out again.
+    /// Gives a node that was just added the launch's options.
     ///
     /// # Safety
     ///
-    /// The caller has the node's graph to itself, and forgets the node after an error.
+    /// The caller has the node's graph to itself.
     pub(crate) unsafe fn set_options(&self, driver: &Driver, node: CUgraphNode) -> CudaResult<()> {
         let (attributes, count) = self.launch.options.attributes();
         for attribute in &attributes[..count] {
@@ -57,11 +56,7 @@ impl StoredLaunch {
             unsafe {
                 call!(driver.cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value))
             }
-            .or_else(|error| {
-                // SAFETY: no other node depends on it yet.
-                twice(|| unsafe { call!(driver.cuGraphDestroyNode(node)) })?;
-                Err(limits::explain(error, &self.function, &self.launch))
-            })?;
+            .map_err(|error| limits::explain(error, &self.function, &self.launch))?;
         }
         Ok(())
     }

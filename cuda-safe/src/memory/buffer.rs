@@ -5,10 +5,10 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{Spanned, View, ViewMut};
+use super::{ChunksMut, Part, Spanned, View, ViewMut};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
-use crate::stream::{Access, Use};
+use crate::order::{Access, Use};
 
 /// Elements that the GPU can read: a buffer of any kind, or a view of one. It is sealed.
 pub trait Buffer: Spanned {
@@ -64,7 +64,7 @@ pub trait Buffer: Spanned {
 
     /// Waits for all the work that uses it, on any stream.
     fn synchronize(&self) -> CudaResult<()> {
-        self.span().resource.record().wait(Access::Write)
+        self.span().used::<Self::Elem>(Access::Write).wait()
     }
 }
 
@@ -80,10 +80,34 @@ pub trait BufferMut: Buffer + Writable {
         self.as_view_mut().into_slice(range)
     }
 
-    /// Writable views of the elements before `index`, and of the rest. They share the buffer's
-    /// order: work on one stream that writes one half waits for another stream's use of the other.
+    /// Writable views of the elements before `index`, and of the rest. Work on one is
+    /// independent of work on the other.
     fn split_at_mut(&mut self, index: usize) -> CudaResult<Halves<'_, Self::Elem>> {
-        Ok((ViewMut::new(self.slice(..index)?), ViewMut::new(self.slice(index..)?)))
+        let mut front = self.as_view_mut();
+        front.split_off(index).map(|back| (front, back))
+    }
+
+    /// Writable views of `len` elements each, or fewer for the last. Work on one is independent of
+    /// work on the others. A `len` of 0 is refused.
+    ///
+    /// ```no_run
+    /// # use cuda_safe::prelude::*;
+    /// # fn run(streams: &[Stream; 8], x: &mut DeviceBuffer<f32>) -> CudaResult<()> {
+    /// for (stream, mut eighth) in streams.iter().zip(x.chunks_mut(x.len().div_ceil(8))?) {
+    ///     stream.fill(&mut eighth, 1.0)?; // all eight can run at once
+    /// }
+    /// # Ok(()) }
+    /// ```
+    fn chunks_mut(&mut self, len: usize) -> CudaResult<ChunksMut<'_, Self::Elem>> {
+        Ok(self.as_view_mut().into_chunks(len)?)
+    }
+
+    /// Turns it into a [`Part`] that owns the memory, to split among threads or tensors.
+    fn into_part(self) -> Part<Self::Elem>
+    where
+        Self: Sized + 'static,
+    {
+        ViewMut::new(View::owning(self.span()))
     }
 
     /// A writable view of its bytes as another type, whose size and alignment must suit them.

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::pooled::Allocation;
+use super::alloc::Allocation;
 use super::span::Extent;
 use super::{Buffer, MemoryPool, Span, Spanned, Writable, bytes_of};
 use crate::error::{CudaResult, Kept};
-use crate::stream::{self, Resource, Stream};
+use crate::order::{self, Resource};
+use crate::stream::Stream;
 
 /// Elements in the GPU's memory. Most of its methods are those of [`Buffer`] and
 /// [`BufferMut`](super::BufferMut).
@@ -80,7 +81,7 @@ impl<T: Pod> DeviceBuffer<T> {
     /// Waits for the work that uses the memory, and hands it to the caller, who frees it with
     /// `cuMemFree` or `cuMemFreeAsync` while the context lives. An empty buffer gives 0.
     pub fn into_raw(mut self) -> Result<CUdeviceptr, Kept<Self>> {
-        match stream::disown(&mut self.resource) {
+        match order::disown(&mut self.resource) {
             Ok(()) => Ok(self.extent.address),
             Err(error) => Err(Kept::new(self, error)),
         }

@@ -6,7 +6,8 @@ use cuda_sys::{CUdeviceptr, CUstream, Driver};
 
 use super::BufferMut;
 use crate::error::{CudaResult, call};
-use crate::stream::{Stream, Use};
+use crate::order::{Op, Use};
+use crate::stream::Stream;
 
 impl Stream {
     /// Queues setting every element of `to`. A value of 8, 16 or 32 bits, or one that repeats such
@@ -19,7 +20,7 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: the target holds that many bytes, and the stream is behind its earlier uses.
-        self.submit(iter::once(target), |driver| unsafe {
+        self.submit(Op::Plain, iter::once(target), |driver| unsafe {
             fill(driver, target.address, target.bytes, bytemuck::bytes_of(&value), self.as_raw())
         })
     }

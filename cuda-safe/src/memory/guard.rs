@@ -1,5 +1,6 @@
 //! The host's access to memory that the GPU can also reach.
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -8,29 +9,29 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::Span;
-use crate::error::CudaResult;
-use crate::stream::{Access, Record};
+use super::alloc::HostBlock;
+use crate::error::{CudaResult, refuse};
+use crate::order::{Access, Use};
 
-/// The host's shared access to a buffer, as a slice. While it lives, work that would write the
-/// buffer is refused.
+/// The host's shared access to a buffer or view, as a slice. While it lives, work that would write
+/// those elements is refused.
 pub struct ReadGuard<'a, T> {
     elements: Elements<'a, T>,
     borrow: PhantomData<&'a [T]>,
 }
 
-/// The host's sole access to a buffer, as a slice. While it lives, work that would use the buffer
-/// is refused.
+/// The host's sole access to a buffer or view, as a slice. While it lives, work that would use
+/// those elements is refused.
 pub struct WriteGuard<'a, T> {
     elements: Elements<'a, T>,
     borrow: PhantomData<&'a mut [T]>,
 }
 
-/// A hold on a record, and its elements. A reference in their place would be promised to the
+/// A hold on some bytes, and their elements. A reference in their place would be promised to the
 /// compiler until the end of any function that took the guard, even one that dropped it.
 struct Elements<'a, T> {
     slice: NonNull<[T]>,
-    record: &'a Record,
-    access: Access,
+    used: Use<'a>,
 }
 
 // SAFETY: the guard's `borrow` says on which threads the elements may be used.
@@ -39,13 +40,18 @@ unsafe impl<T> Send for Elements<'_, T> {}
 unsafe impl<T> Sync for Elements<'_, T> {}
 
 impl<'a, T> Elements<'a, T> {
-    /// The host sees the span at `host`.
-    fn hold(span: Span<'a>, host: *mut u8, access: Access) -> CudaResult<Self> {
-        let (record, len) = (span.resource.record(), span.extent.len);
-        record.hold(access)?;
-        let start = NonNull::new(host.cast()).filter(|_| len * size_of::<T>() > 0);
+    fn hold(span: Span<'a>, access: Access) -> CudaResult<Self> {
+        let (used, len) = (span.used::<T>(access), span.extent.len);
+        let Some(memory) = (&**span.resource as &dyn Any).downcast_ref::<HostBlock>() else {
+            refuse!(
+                NotSupported,
+                "a guard needs pinned or managed memory: copy this, as by `to_vec`"
+            );
+        };
+        used.hold()?;
+        let start = NonNull::new(memory.host(used.address).cast()).filter(|_| used.bytes > 0);
         let slice = NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), len);
-        Ok(Self { slice, record, access })
+        Ok(Self { slice, used })
     }
 
     fn get(&self) -> &[T] {
@@ -56,20 +62,20 @@ impl<'a, T> Elements<'a, T> {
 
 impl<T> Drop for Elements<'_, T> {
     fn drop(&mut self) {
-        self.record.release(self.access);
+        self.used.release();
     }
 }
 
 impl<'a, T: Pod> ReadGuard<'a, T> {
-    pub(super) fn new(span: Span<'a>, host: *mut u8) -> CudaResult<Self> {
-        Ok(Self { elements: Elements::hold(span, host, Access::Read)?, borrow: PhantomData })
+    pub(super) fn new(span: Span<'a>) -> CudaResult<Self> {
+        Ok(Self { elements: Elements::hold(span, Access::Read)?, borrow: PhantomData })
     }
 }
 
 impl<'a, T: Pod> WriteGuard<'a, T> {
     /// The span comes from a buffer that is borrowed mutably for `'a`.
-    pub(super) fn new(span: Span<'a>, host: *mut u8) -> CudaResult<Self> {
-        Ok(Self { elements: Elements::hold(span, host, Access::Write)?, borrow: PhantomData })
+    pub(super) fn new(span: Span<'a>) -> CudaResult<Self> {
+        Ok(Self { elements: Elements::hold(span, Access::Write)?, borrow: PhantomData })
     }
 }
 

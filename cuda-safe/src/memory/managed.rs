@@ -8,13 +8,14 @@ use std::{fmt, iter};
 use bytemuck::Pod;
 use cuda_sys::{CU_DEVICE_CPU, CUdevice, CUmem_advise};
 
-use super::host_block::{HostBlock, ensure_concurrent_managed_access, host_pointer};
+use super::alloc::{HostBlock, ensure_concurrent_managed_access};
 use super::span::Extent;
 use super::{Buffer, ReadGuard, Span, Spanned, Writable, WriteGuard, bytes_of};
 use crate::context::{BlockKind, Context};
 use crate::device::Device;
 use crate::error::{CudaResult, call};
-use crate::stream::{Resource, Stream, Use, refuse_in_capture};
+use crate::order::{Op, Resource, Use, refuse_in_capture};
+use crate::stream::Stream;
 
 /// Elements that move to whichever of the host and the GPUs touches them. The host reaches them
 /// through guards, as with a [`PinnedBuffer`](super::PinnedBuffer).
@@ -89,12 +90,12 @@ impl<T: Pod> ManagedBuffer<T> {
 
     /// Waits for the work that writes it, and lets the host read it.
     pub fn read(&self) -> CudaResult<ReadGuard<'_, T>> {
-        ReadGuard::new(self.span(), host_pointer(self.extent.address))
+        ReadGuard::new(self.span())
     }
 
     /// Waits for the work that uses it, and lets the host read and write it.
     pub fn write(&mut self) -> CudaResult<WriteGuard<'_, T>> {
-        WriteGuard::new(self.span(), host_pointer(self.extent.address))
+        WriteGuard::new(self.span())
     }
 
     /// Gives advice on the pages that hold these elements.
@@ -142,7 +143,7 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: the bytes are managed, and moving them leaves their values alone.
-        self.submit(iter::once(used), |driver| unsafe {
+        self.submit(Op::Plain, iter::once(used), |driver| unsafe {
             call!(driver.cuMemPrefetchAsync(used.address, used.bytes, to.as_raw(), self.as_raw()))
         })
     }

@@ -8,18 +8,19 @@ use std::{fmt, mem, ptr};
 
 use bytemuck::Pod;
 
-use super::host_block::HostBlock;
+use super::alloc::HostBlock;
 use super::span::Extent;
 use super::{Buffer, ReadGuard, Span, Spanned, Writable, WriteGuard, bytes_of};
 use crate::context::{Block, BlockKind, Context};
 use crate::error::{CudaError, CudaResult, ErrorCode, Kept};
-use crate::stream::{self, Resource};
+use crate::order::{self, Resource};
 
 /// Elements in page-locked host memory, which copies reach at the link's full rate and without
 /// making the host wait. Streams of any context may use it, and kernels can take it as an argument.
 ///
 /// The host reaches it through [`read`](Self::read) and [`write`](Self::write), which wait for
-/// the work that uses it. Dropping it doesn't wait: the context keeps the block for a later buffer.
+/// the work that uses it. A view's guards wait only for the work on
+/// that view. Dropping it doesn't wait: the context keeps the block for a later buffer.
 #[doc(alias = "cuMemFreeHost")]
 pub struct PinnedBuffer<T: Pod> {
     resource: Arc<dyn Resource>,
@@ -83,7 +84,7 @@ impl<T: Pod> PinnedBuffer<T> {
         let (host, len) = (self.host().cast(), self.len());
         let vector = match self.memory().and_then(|memory| memory.heap) {
             None => self.read().map(|elements| elements.to_vec()),
-            Some(layout) => stream::sole(&mut self.resource)
+            Some(layout) => order::sole(&mut self.resource)
                 .and_then(|sole| {
                     (sole as &mut dyn Any).downcast_mut().map_or(Ok(()), HostBlock::unregister)
                 })
@@ -97,12 +98,12 @@ impl<T: Pod> PinnedBuffer<T> {
 
     /// Waits for the work that writes it, and lets the host read it.
     pub fn read(&self) -> CudaResult<ReadGuard<'_, T>> {
-        ReadGuard::new(self.span(), self.host())
+        ReadGuard::new(self.span())
     }
 
     /// Waits for the work that uses it, and lets the host read and write it.
     pub fn write(&mut self) -> CudaResult<WriteGuard<'_, T>> {
-        WriteGuard::new(self.span(), self.host())
+        WriteGuard::new(self.span())
     }
 
     /// Takes over pinned memory. After an error it is still the caller's.
@@ -126,7 +127,7 @@ impl<T: Pod> PinnedBuffer<T> {
             Some(_) => {
                 Err(CudaError::new(ErrorCode::InvalidValue, "a vector leaves by `into_vec`"))
             }
-            None => stream::disown(&mut self.resource),
+            None => order::disown(&mut self.resource),
         };
         disowned.map(|()| host).map_err(|error| Kept::new(self, error))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cuda_sys::CUdeviceptr;
 
 use crate::error::{CudaResult, refuse};
-use crate::stream::{Access, Resource, Use};
+use crate::order::{Access, Resource, Use};
 
 /// What the driver aligns every allocation to.
 const DRIVER_ALIGNMENT: usize = 256;
@@ -40,7 +40,7 @@ impl<'a> Span<'a> {
     #[inline]
     pub(crate) fn used<T>(self, access: Access) -> Use<'a> {
         let Extent { address, len } = self.extent;
-        Use { resource: self.resource, access, address, bytes: len * size_of::<T>() }
+        Use::new(self.resource, access, (address, len * size_of::<T>()))
     }
 
     pub(crate) fn describe<T>(self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! Borrowed runs of elements, whatever memory they are in.
+//! Runs of elements, whatever memory they are in.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,14 +10,14 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use super::span::Extent;
-use super::{Buffer, Span, Spanned, Writable};
-use crate::context::Context;
+use super::{Buffer, ReadGuard, Span, Spanned, Writable, WriteGuard};
 use crate::error::CudaResult;
-use crate::stream::{Record, Resource, Stream};
+use crate::order::{Record, Resource, resource};
+use crate::stream::Stream;
 
 /// Elements of device, pinned, mapped or foreign memory, to read: the GPU's `&[T]`.
 ///
-/// Work on a view is ordered as work on the whole buffer, and may outlast the view.
+/// Work on a view waits only for other work on the same bytes, and may outlast the view.
 #[derive(Clone)]
 pub struct View<'a, T> {
     resource: Cow<'a, Arc<dyn Resource>>,
@@ -27,25 +27,9 @@ pub struct View<'a, T> {
 
 /// Elements of device, pinned, mapped or foreign memory, to write: the GPU's `&mut [T]`.
 ///
-/// Work on a view is ordered as work on the whole buffer, and may outlast the view.
+/// Work on a view waits only for other work on the same bytes, and may outlast the view.
 #[derive(Debug)]
-pub struct ViewMut<'a, T>(View<'a, T>);
-
-/// Memory that someone else owns.
-struct Foreign {
-    context: Context,
-    record: Record,
-}
-
-impl Resource for Foreign {
-    fn context(&self) -> &Context {
-        &self.context
-    }
-
-    fn record(&self) -> &Record {
-        &self.record
-    }
-}
+pub struct ViewMut<'a, T>(pub(super) View<'a, T>);
 
 impl<'a, T: Pod> View<'a, T> {
     /// Views device memory that someone else owns, and that is ready once the work now queued on
@@ -64,9 +48,8 @@ impl<'a, T: Pod> View<'a, T> {
         len: usize,
     ) -> CudaResult<Self> {
         let extent = Extent::checked::<T>(address, len)?;
-        let record = Record::written_at(stream.position()?);
-        let resource: Arc<dyn Resource> =
-            Arc::new(Foreign { context: stream.context().clone(), record });
+        let record = Record::ready_after(Record::ALL, &stream.queued_work()?);
+        let resource = resource(stream.context(), record, |_, _| ());
         Ok(Self { resource: Cow::Owned(resource), extent, elements: PhantomData })
     }
 
@@ -79,6 +62,16 @@ impl<'a, T: Pod> View<'a, T> {
     pub fn into_cast<U: Pod>(self) -> CudaResult<View<'a, U>> {
         let extent = self.extent.cast::<T, U>()?;
         Ok(View { resource: self.resource, extent, elements: PhantomData })
+    }
+
+    /// Waits for the work that writes it, and lets the host read it. Only pinned and managed memory
+    /// can be reached in this way.
+    pub fn read(&self) -> CudaResult<ReadGuard<'_, T>> {
+        ReadGuard::new(self.span())
+    }
+
+    pub(super) fn owning(Span { resource, extent }: Span<'_>) -> Self {
+        Self { resource: Cow::Owned(Arc::clone(resource)), extent, elements: PhantomData }
     }
 
     #[inline]
@@ -110,6 +103,22 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     /// As [`cast_mut`](super::BufferMut::cast_mut), for as long as this view could have lived.
     pub fn into_cast<U: Pod>(self) -> CudaResult<ViewMut<'a, U>> {
         self.0.into_cast().map(ViewMut)
+    }
+
+    /// As [`View::read`].
+    pub fn read(&self) -> CudaResult<ReadGuard<'_, T>> {
+        self.0.read()
+    }
+
+    /// Waits for the work that uses it, and lets the host read and write it. Only pinned and
+    /// managed memory can be reached in this way.
+    pub fn write(&mut self) -> CudaResult<WriteGuard<'_, T>> {
+        WriteGuard::new(self.span())
+    }
+
+    /// Gives up the right to write. The view that is left can be cloned.
+    pub fn into_shared(self) -> View<'a, T> {
+        self.0
     }
 
     #[inline]

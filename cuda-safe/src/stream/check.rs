@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use super::{Stream, is_capturing};
-use crate::device::process::checks_launches;
+use super::Stream;
 use crate::error::CudaResult;
+use crate::order::is_capturing;
+use crate::runtime::checks_launches;
 
 impl Stream {
     /// In the checking mode, waits for what has just been queued, and gives its `name` to a fault.
@@ -19,7 +20,7 @@ impl Stream {
         if is_capturing() {
             return Ok(());
         }
-        self.drain().map_err(|error| match error.is_fatal() {
+        self.queue.drain().map_err(|error| match error.is_fatal() {
             true => error.during(format_args!("{name} faulted")),
             false => error.during(format_args!("waiting for {name}")),
         })

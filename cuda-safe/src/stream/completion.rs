@@ -2,18 +2,17 @@
 
 use std::ffi::c_void;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{self, Poll, Waker};
-use std::{fmt, iter, mem};
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::{fmt, iter};
 
 use cuda_sys::{CUresult, CUstream};
 
-use super::callback::{Message, WAKES, start_workers};
-use super::{Event, Point, Stream, refuse_in_capture};
+use super::{Event, Stream};
 use crate::context::Context;
-use crate::device::process::{ensure_usable, is_forked};
 use crate::error::{CudaResult, call, check};
-use crate::util::lock;
+use crate::order::{Op, Point, note_wait, refuse_in_capture};
+use crate::runtime::{Signal, ensure_usable, is_forked};
 
 /// Resolves when some work has ended, or to an error if the GPU has faulted.
 ///
@@ -37,43 +36,6 @@ pub struct Completion {
     context: Context,
 }
 
-/// What a future shares with the thread that wakes it. Cloning, dropping or calling a waker runs the
-/// executor's code, so none of those happens under the lock.
-#[derive(Default)]
-pub(super) struct Signal(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    status: Option<CUresult>,
-    waker: Option<Waker>,
-}
-
-impl Signal {
-    pub(super) fn raise(&self, status: CUresult) {
-        let ended = State { status: Some(status), waker: None };
-        let State { waker, .. } = mem::replace(&mut *lock(&self.0), ended);
-        waker.into_iter().for_each(Waker::wake);
-    }
-
-    /// The status or, if there is none yet, a promise to call `waker` when there is.
-    fn poll(&self, waker: &Waker) -> Poll<CUresult> {
-        if let Some(status) = lock(&self.0).status {
-            return Poll::Ready(status);
-        }
-        let waker = waker.clone();
-        let mut state = lock(&self.0);
-        if let Some(status) = state.status {
-            return Poll::Ready(status);
-        }
-        let earlier = state.waker.replace(waker);
-        drop(state);
-        if earlier.is_none() {
-            WAKES.send(Message::Expect);
-        }
-        Poll::Pending
-    }
-}
-
 impl Stream {
     /// A future for the end of all that has been queued here so far. Later work on the stream
     /// starts once the driver has told the host.
@@ -81,12 +43,11 @@ impl Stream {
     pub fn completion(&self) -> CudaResult<Completion> {
         unsafe extern "C" fn tell(_: CUstream, status: CUresult, signal: *mut c_void) {
             // SAFETY: this is the count that was given up below, and the driver calls once.
-            WAKES.send(Message::Raise(unsafe { Arc::from_raw(signal.cast()) }, status));
+            unsafe { Arc::<Signal>::from_raw(signal.cast()) }.raise(status);
         }
         refuse_in_capture("a future")?;
-        let (last, signal) = (self.timeline.last(), Arc::<Signal>::default());
-        self.submit_unbound(false, iter::empty(), |driver| {
-            start_workers()?;
+        let (last, signal) = (self.queue.last(), ensure_usable().and_then(|()| Signal::new())?);
+        self.submit(Op::Blocking, iter::empty(), |driver| {
             let theirs = Arc::into_raw(Arc::clone(&signal));
             let data = theirs.cast_mut().cast();
             // SAFETY: the stream is alive, and its turn shows that it isn't capturing. The callback
@@ -119,8 +80,8 @@ impl Future for Completion {
             return Poll::Ready(ensure_usable());
         }
         self.signal.poll(task.waker()).map(|status| {
-            check(status, "cuStreamAddCallback")
-                .map(|()| self.last.stream.saw_end(self.last.ticket))
+            note_wait();
+            check(status, "cuStreamAddCallback").map(|()| self.last.saw_end())
         })
     }
 }
@@ -128,8 +89,7 @@ impl Future for Completion {
 impl Drop for Completion {
     fn drop(&mut self) {
         if !is_forked() {
-            let waker = lock(&self.signal.0).waker.take();
-            drop(waker);
+            self.signal.drop_waker();
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Events of the caller's own, for timing and for ordering that no buffer carries.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, iter, ptr};
 
-use cuda_sys::{CUevent, CUevent_flags, CUevent_record_flags, CUevent_st, CUipcEventHandle};
+use cuda_sys::{CUevent, CUevent_flags, CUipcEventHandle};
 
 use super::Stream;
-use super::capture::{if_capturing, is_capturing, with_capture};
-use crate::context::{Context, Current, RawContext};
-use crate::error::{CudaResult, ErrorCode, call, is_ready, refuse};
-use crate::util::Handle;
+use crate::context::{Context, RawEvent};
+use crate::error::{CudaResult, ErrorCode, call, refuse};
+use crate::order::{Op, if_capturing, note_wait};
+use crate::runtime::ensure_usable;
 
 /// A place in a stream, set by [`Stream::record`]. Buffers order themselves and need none.
 ///
@@ -29,31 +28,6 @@ use crate::util::Handle;
 pub struct Event {
     raw: Arc<RawEvent>,
     context: Context,
-}
-
-/// The driver's event, which graphs may share.
-pub(super) struct RawEvent {
-    handle: Handle<CUevent_st>,
-    context: Arc<RawContext>,
-    owned: AtomicBool,
-}
-
-impl RawEvent {
-    pub(super) fn new(context: &Context, flags: u32) -> CudaResult<Self> {
-        let (current, mut raw) = (context.raw().enter()?, ptr::null_mut());
-        // SAFETY: the call writes one handle, of an event that is then ours alone.
-        unsafe { call!(current.cuEventCreate(&mut raw, flags)) }?;
-        Ok(Self::own(context, raw))
-    }
-
-    fn own(context: &Context, raw: CUevent) -> Self {
-        let context = Arc::clone(context.raw());
-        Self { handle: Handle::new(raw), context, owned: AtomicBool::new(true) }
-    }
-
-    pub(super) fn as_raw(&self) -> CUevent {
-        self.handle.get()
-    }
 }
 
 impl Event {
@@ -106,7 +80,10 @@ impl Event {
     }
 
     fn create(context: &Context, flags: CUevent_flags) -> CudaResult<Self> {
-        Ok(Self { raw: Arc::new(RawEvent::new(context, flags.0)?), context: context.clone() })
+        Ok(Self {
+            raw: Arc::new(RawEvent::with_flags(context.raw(), flags)?),
+            context: context.clone(),
+        })
     }
 
     /// Takes over an event, to destroy it on drop.
@@ -115,13 +92,15 @@ impl Event {
     ///
     /// `raw` is an event of `context`, and nothing else will destroy it.
     pub unsafe fn from_raw(context: &Context, raw: CUevent) -> Self {
-        Self { raw: Arc::new(RawEvent::own(context, raw)), context: context.clone() }
+        // SAFETY: the contract is the same.
+        let raw = Arc::new(unsafe { RawEvent::own(context.raw(), raw) });
+        Self { raw, context: context.clone() }
     }
 
     /// Hands the event to the caller, who must destroy it after any graph that uses it and before
     /// its context ends.
     pub fn into_raw(self) -> CUevent {
-        self.raw.owned.store(false, Relaxed);
+        self.raw.disown();
         self.as_raw()
     }
 
@@ -138,17 +117,14 @@ impl Event {
     /// Whether the work before it has ended. An event that was never recorded has.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> CudaResult<bool> {
-        let current = self.enter_to_observe()?;
-        // SAFETY: the event is alive.
-        is_ready(unsafe { current.cuEventQuery(self.as_raw()) }, "cuEventQuery")
+        self.ensure_observable().and_then(|()| self.raw.is_complete())
     }
 
     /// Waits for the work before it.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> CudaResult<()> {
-        let current = self.enter_to_observe()?;
-        // SAFETY: the event is alive.
-        unsafe { call!(current.cuEventSynchronize(self.as_raw())) }
+        note_wait();
+        self.ensure_observable().and_then(|()| self.raw.synchronize())
     }
 
     /// Waits for both events, and gives the GPU's time from `start` to this one.
@@ -169,31 +145,15 @@ impl Event {
         }
     }
 
-    fn enter_to_observe(&self) -> CudaResult<Current> {
-        let current = self.context.raw().enter_relaxed()?;
-        if_capturing(|capture| match capture.events.contains_key(&self.as_raw()) {
-            true => refuse!(CapturedEvent, "this capture records the event: replay first"),
-            false => Ok(()),
-        })?;
-        Ok(current)
+    fn ensure_observable(&self) -> CudaResult<()> {
+        ensure_usable()?;
+        if_capturing(|capture| capture.ensure_unrecorded(&self.raw)).unwrap_or(Ok(()))
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Event({:p} in {:?})", self.as_raw(), self.context)
-    }
-}
-
-impl Drop for RawEvent {
-    fn drop(&mut self) {
-        if *self.owned.get_mut() {
-            let event = self.handle;
-            // SAFETY: the event is ours, and the driver keeps it for the waits already queued.
-            self.context.on_drop("destroying an event", move |driver| unsafe {
-                call!(driver.cuEventDestroy_v2(event.get()))
-            });
-        }
     }
 }
 
@@ -204,41 +164,27 @@ impl Stream {
         if event.context != self.context {
             refuse!(InvalidContext, "a stream can only record an event of its own context");
         }
-        let (raw, stream) = (event.as_raw(), self.as_raw());
-        if !is_capturing() {
-            // SAFETY: the event and the stream are alive.
-            return self.submit(iter::empty(), |driver| unsafe {
-                call!(driver.cuEventRecord(raw, stream))
-            });
-        }
-        with_capture(|capture| {
-            capture.footprint.recorded.push(Arc::clone(&event.raw));
-            let as_a_node = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
-            // SAFETY: the graph keeps the event alive.
-            let ((), mark) = capture.step(self, iter::empty(), |driver| unsafe {
-                call!(driver.cuEventRecordWithFlags(raw, stream, as_a_node))
-            })?;
-            capture.events.insert(raw, mark);
-            Ok(())
-        })
+        ensure_usable()?;
+        if_capturing(|capture| capture.record((&self.queue, &self.context), &event.raw))
+            .unwrap_or_else(|| {
+                // SAFETY: the stream is alive.
+                self.submit(Op::Plain, iter::empty(), |driver| unsafe {
+                    event.raw.record(driver, self.as_raw())
+                })
+            })
     }
 
     /// Makes later work here wait, on the device, for `event` as it is now set. In a capture that
     /// hasn't recorded the event, each replay waits for it as it is then set.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> CudaResult<()> {
-        if !is_capturing() {
-            // SAFETY: the event and the stream are alive.
-            return self.submit(iter::empty(), |driver| unsafe {
-                call!(driver.cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0))
-            });
-        }
-        with_capture(|capture| match capture.events.get(&event.as_raw()).cloned() {
-            Some(mark) => capture.submit(self, iter::empty(), |driver| mark.precede(driver, self)),
-            None => {
-                capture.footprint.awaited.push(Arc::clone(&event.raw));
-                Ok(())
-            }
-        })
+        ensure_usable()?;
+        if_capturing(|capture| capture.wait((&self.queue, &self.context), &event.raw))
+            .unwrap_or_else(|| {
+                // SAFETY: the stream is alive.
+                self.submit(Op::Blocking, iter::empty(), |driver| unsafe {
+                    event.raw.precede(driver, self.as_raw())
+                })
+            })
     }
 }

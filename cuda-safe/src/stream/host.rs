@@ -4,13 +4,13 @@ use std::ffi::c_void;
 use std::iter;
 use std::sync::Arc;
 
-use cuda_sys::{CUDA_HOST_NODE_PARAMS, CUresult};
+use cuda_sys::{CUDA_HOST_NODE_PARAMS, CUresult, CUstream};
 
-use super::callback::{add_callback, in_callback, start_workers};
-use super::capture::is_capturing;
-use super::{Access, Record, Resource, Stream, Use, keeper, refuse_in_capture};
-use crate::context::Context;
+use super::Stream;
+use crate::context::{Context, RawContext};
 use crate::error::{CudaResult, call};
+use crate::order::{Access, Op, Record, Resource, Use, is_capturing, keeper, refuse_in_capture};
+use crate::runtime::{DROPS, ensure_usable, in_callback};
 
 type Body = Box<dyn Fn() + Send + Sync>;
 
@@ -24,7 +24,7 @@ pub(crate) fn host_function(
         // SAFETY: the body outlives every replay that uses its owner.
         in_callback(unsafe { &*data.cast::<Body>() });
     }
-    crate::device::process::ensure_usable().and_then(|()| start_workers())?;
+    ensure_usable().and_then(|()| DROPS.start())?;
     let body = Arc::<Body>::new(Box::new(body));
     let data = Arc::as_ptr(&body).cast_mut().cast();
     let owner = keeper(context, Record::default(), body);
@@ -45,7 +45,7 @@ impl Stream {
         }
         let (owner, node) = host_function(self.context(), body)?;
         // SAFETY: the graph keeps the owner, and so the closure.
-        self.submit(iter::once(Use::whole(&owner, Access::Read)), |driver| unsafe {
+        self.submit(Op::Blocking, iter::once(Use::whole(&owner, Access::Read)), |driver| unsafe {
             call!(driver.cuLaunchHostFunc(self.as_raw(), node.fn_, node.userData))
         })
     }
@@ -53,17 +53,26 @@ impl Stream {
     /// As [`run_on_host`](Self::run_on_host), for a closure that can run only once, and so can't
     /// be captured.
     pub fn run_on_host_once(&self, body: impl FnOnce() + Send + 'static) -> CudaResult<()> {
+        type Once = (Box<dyn FnOnce() + Send>, Arc<RawContext>);
+        // Unlike a host function, a callback is called after a fault, and so can drop the closure.
+        unsafe extern "C" fn run(_: CUstream, status: CUresult, data: *mut c_void) {
+            // SAFETY: this is the box made below, and the driver calls once.
+            let once = unsafe { Box::from_raw(data.cast::<Once>()) };
+            in_callback(move || {
+                let (body, _context) = *once;
+                (status == CUresult::CUDA_SUCCESS).then(body);
+            });
+        }
         refuse_in_capture("a closure that runs once")?;
-        let context = Arc::clone(self.context.raw());
-        let callback = &mut Some(move |status| {
-            let _kept_until_now = context;
-            if status == CUresult::CUDA_SUCCESS {
-                body();
-            }
-        });
-        // SAFETY: the stream is alive, and `submit` shows that it isn't capturing.
-        self.submit(iter::empty(), |driver| unsafe {
-            add_callback(driver, self.as_raw(), callback)
-        })
+        ensure_usable().and_then(|()| DROPS.start())?;
+        let data = Box::into_raw(Box::<Once>::new((Box::new(body), self.context.raw().clone())));
+        // SAFETY: the stream is alive, and its turn shows that it isn't capturing. The callback takes
+        // the box over, unless the call fails or isn't made, and it is still ours.
+        unsafe {
+            self.submit(Op::Blocking, iter::empty(), |driver| {
+                call!(driver.cuStreamAddCallback(self.as_raw(), Some(run), data.cast(), 0))
+            })
+            .inspect_err(|_| drop(Box::from_raw(data)))
+        }
     }
 }

@@ -1,49 +1,25 @@
-//! Streams, events, and the ordering of work across them.
+//! Streams, events, host closures and futures.
 
-mod callback;
-mod capture;
 mod check;
 mod completion;
 mod event;
-mod footprint;
-mod green;
-mod hazards;
 mod host;
 mod internal;
-mod lease;
-mod order;
-mod raw_graph;
-mod record;
-mod release;
-mod resource;
-mod spare;
-mod timeline;
-mod turn;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::{fmt, ptr};
+use std::{fmt, iter, ptr};
 
-use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
+use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream, Driver};
 
-pub(crate) use capture::{is_capturing, refuse_in_capture};
 pub use completion::Completion;
 pub use event::Event;
-pub(crate) use footprint::Footprint;
-pub use green::{GreenContext, GreenSplit};
-pub(crate) use hazards::{Hazards, Step};
 pub(crate) use host::host_function;
-pub(crate) use internal::IdleStreams;
-pub(crate) use raw_graph::RawGraph;
-pub(crate) use record::{Access, Record};
-pub(crate) use release::keeper;
-pub use resource::Use;
-pub(crate) use resource::{Resource, disown, sole};
-pub(crate) use timeline::{Point, Timeline};
-pub(crate) use turn::Turn;
 
-use crate::context::Context;
-use crate::error::{CudaResult, call, is_ready, refuse};
+use crate::context::{Context, GreenContext};
+use crate::error::{CudaResult, ErrorCode, call, refuse};
+use crate::order::{Op, Pending, Queue, Use, is_capturing};
+use crate::runtime::Restriction;
 
 /// A queue of work for the GPU: a cheap handle to clone and share.
 ///
@@ -53,9 +29,7 @@ use crate::error::{CudaResult, call, is_ready, refuse};
 #[derive(Clone)]
 #[doc(alias = "CUstream", alias = "cuStreamDestroy")]
 pub struct Stream {
-    timeline: Arc<Timeline>,
-    /// The green context that it is on, if it is on one.
-    green: Option<Arc<dyn Resource>>,
+    pub(crate) queue: Arc<Queue>,
     context: Context,
 }
 
@@ -70,7 +44,7 @@ impl Stream {
     /// `priority` to [`Context::stream_priorities`].
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn with_priority(context: &Context, priority: i32) -> CudaResult<Self> {
-        Ok(Self::of(context, Timeline::create(context.raw(), priority)?))
+        Ok(Self::of(context, Queue::create(context, priority)?))
     }
 
     /// Wraps a stream that someone else owns, or the legacy default stream. Each operation on it
@@ -103,27 +77,27 @@ impl Stream {
         if owner != context.as_raw() {
             refuse!(InvalidContext, "the stream is of the context {owner:p}, not of {context:?}");
         }
-        Ok(Self::of(context, Timeline::wrap(context.raw(), None, raw, owned)))
+        Ok(Self::of(context, Queue::wrap(context, raw, owned)))
     }
 
-    fn of(context: &Context, timeline: Arc<Timeline>) -> Self {
-        Self { timeline, green: None, context: context.clone() }
+    pub(crate) fn of(context: &Context, queue: Arc<Queue>) -> Self {
+        Self { queue, context: context.clone() }
     }
 
     /// Hands the stream to the caller. From here on it counts as [borrowed](Self::borrow_raw), by
     /// any clones. A stream of a [`GreenContext`] is refused, since it would outlive that.
     pub fn into_raw(self) -> CudaResult<CUstream> {
-        if self.green.is_some() {
+        if self.queue.green.is_some() {
             refuse!(NotSupported, "a green context's stream can't be given away: use `as_raw`");
         }
-        self.timeline.disown()?;
+        self.queue.give_away()?;
         Ok(self.as_raw())
     }
 
     /// The driver's handle. To use buffers with it, go through [`enqueue`](Self::enqueue).
     #[inline]
     pub fn as_raw(&self) -> CUstream {
-        self.timeline.as_raw()
+        self.queue.as_raw()
     }
 
     /// The context that it belongs to.
@@ -145,16 +119,13 @@ impl Stream {
     /// Waits for all that has been queued on it. It is refused while the stream is being captured.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> CudaResult<()> {
-        self.timeline.observe(|| self.timeline.synchronize())
+        self.queue.synchronize()
     }
 
     /// Whether all that has been queued on it has ended.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> CudaResult<bool> {
-        let current = self.context.raw().enter_relaxed()?;
-        // SAFETY: the stream is alive.
-        self.timeline
-            .observe(|| is_ready(unsafe { current.cuStreamQuery(self.as_raw()) }, "cuStreamQuery"))
+        self.queue.is_idle()
     }
 
     /// Whether work that this thread queues on it now would go into a [capture](Self::capture). A
@@ -168,10 +139,77 @@ impl Stream {
         self.as_raw().is_null() || self.as_raw() == CU_STREAM_LEGACY
     }
 
-    /// Waits for what this crate has queued on it, with no call if that is known to have ended.
-    #[inline]
-    pub(crate) fn drain(&self) -> CudaResult<()> {
-        self.timeline.drain()
+    /// Queues work of your own, such as a C library's, in order with everything else.
+    ///
+    /// It checks that this stream may make the `uses`, puts it behind their earlier uses on other
+    /// streams, calls `work` with the context current, and records the uses, all atomically
+    /// against other threads. They are recorded even if `work` fails or panics. Inside `work`,
+    /// calls to this crate fail, and drops take effect afterwards. In a [capture](Self::capture),
+    /// the work goes into the graph, which keeps the memory.
+    ///
+    /// ```no_run
+    /// # use cuda_safe::prelude::*;
+    /// /// A safe wrapper around a raw call.
+    /// fn set_bytes(stream: &Stream, buffer: &mut DeviceBuffer<u8>, byte: u8) -> CudaResult<()> {
+    ///     let (driver, len, target) = (cuda_safe::try_driver()?, buffer.len(), Use::write(buffer));
+    ///     // SAFETY: the call writes the buffer and nothing else, on the stream that it is given.
+    ///     let status = unsafe {
+    ///         stream.enqueue(&[target], |raw| driver.cuMemsetD8Async(target.as_raw(), byte, len, raw))
+    ///     }?;
+    ///     cuda_safe::check(status, "cuMemsetD8Async")
+    /// }
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// The work touches this crate's memory only as `uses` declares, and it is all on the given
+    /// stream, or joined back to it, when `work` returns. `work` does not wait for another thread
+    /// that uses this stream, or that makes a use which conflicts with these. In a capture, all
+    /// else that the work needs outlives the graph's replays.
+    pub unsafe fn enqueue<R>(
+        &self,
+        uses: &[Use<'_>],
+        work: impl FnOnce(CUstream) -> R,
+    ) -> CudaResult<R> {
+        let result = self.submit(Op::Plain, uses.iter().copied(), |_| {
+            let _restriction = Restriction::begin();
+            Ok(work(self.as_raw()))
+        })?;
+        self.check_queued(|| "the work of an `enqueue`").map(|()| result)
+    }
+
+    /// [`Queue::submit`], on this stream.
+    #[inline(always)]
+    pub(crate) fn submit<'u, R>(
+        &self,
+        op: Op<'_>,
+        uses: impl Iterator<Item = Use<'u>>,
+        work: impl FnOnce(&Driver) -> CudaResult<R>,
+    ) -> CudaResult<R> {
+        self.queue.submit(&self.context, op, uses, work)
+    }
+
+    /// All that has been queued here, by anyone, outside a capture.
+    pub(crate) fn queued_work(&self) -> CudaResult<Pending> {
+        match self.submit(Op::Housekeeping, iter::empty(), |_| Ok(self.queue.present())) {
+            Err(error) if error.code() == ErrorCode::StreamCaptureWrongThread => {
+                Ok(self.queue.last().into())
+            }
+            point => point.map(Pending::from),
+        }
+    }
+}
+
+impl GreenContext {
+    /// A stream of the default priority.
+    #[doc(alias = "cuGreenCtxStreamCreate")]
+    pub fn stream(&self) -> CudaResult<Stream> {
+        self.stream_with_priority(0)
+    }
+
+    /// As [`Stream::with_priority`], on these multiprocessors.
+    pub fn stream_with_priority(&self, priority: i32) -> CudaResult<Stream> {
+        Ok(Stream::of(self.context(), Queue::create_on(self, priority)?))
     }
 }
 

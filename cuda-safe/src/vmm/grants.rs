@@ -1,5 +1,6 @@
 //! Which devices may read and write some mapped memory.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
@@ -8,7 +9,7 @@ use super::MemoryAccess;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{CudaResult, call, refuse};
-use crate::stream::{Access, Record};
+use crate::order::{Access, Resource, Use};
 
 /// A bit for each device. It never claims a right that the driver hasn't given.
 #[derive(Default)]
@@ -46,12 +47,12 @@ impl Grants {
         }
     }
 
-    /// Changes the access to mapped `runs` of (address, bytes), whose uses are in `record`. The
+    /// Changes the access to mapped `runs` of (address, bytes), which are all of `resource`. The
     /// caller keeps other changes away.
     pub(super) fn change(
         &self,
         context: &Context,
-        record: &Record,
+        resource: &Arc<dyn Resource>,
         runs: impl IntoIterator<Item = (CUdeviceptr, usize)>,
         device: &Device,
         access: MemoryAccess,
@@ -65,7 +66,7 @@ impl Grants {
         if lowers {
             // New work is refused first, so that the wait covers all that was let in.
             self.set(device, access);
-            record.wait(Access::Write).inspect_err(|_| self.set(device, before))?;
+            Use::whole(resource, Access::Write).wait().inspect_err(|_| self.set(device, before))?;
         }
         let grant = CUmemAccessDesc { location: device.location(), flags: access.into() };
         for (index, (address, bytes)) in runs.into_iter().filter(|_| before != access).enumerate() {

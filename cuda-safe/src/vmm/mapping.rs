@@ -8,14 +8,14 @@ use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
 use super::grants::Grants;
 use super::physical::{Physical, host_location};
-use super::range::{Leaving, Patience, Place, Reservation};
+use super::range::{Leaving, Place, Reservation};
 use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
-use crate::context::{Context, Cost, Retired};
+use crate::context::{Context, Cost, Patience, Release};
 use crate::device::Device;
-use crate::device::process::when_allowed;
 use crate::error::{CudaResult, Kept, call, refuse};
 use crate::memory::{Buffer, Span, Spanned, Writable};
-use crate::stream::{Access, Record, Resource};
+use crate::order::{Located, Record, Resource, Use};
+use crate::runtime::when_allowed;
 
 /// A [`PhysicalMemoryHandle`] at a place in a [`VirtualAddressRange`]: a [`Buffer`] of bytes, to
 /// [cast](Buffer::cast) as you need. It keeps the other two alive.
@@ -80,8 +80,8 @@ impl Mapping {
     #[doc(alias = "cuMemSetAccess")]
     pub fn set_access(&mut self, device: &Device, access: MemoryAccess) -> CudaResult<()> {
         let mapped = &*self.mapped;
-        let runs = [(mapped.origin(), mapped.place.bytes)];
-        mapped.grants.change(&mapped.context, mapped.record(), runs, device, access)
+        let runs = [(mapped.address(), mapped.place.bytes)];
+        mapped.grants.change(&mapped.context, &self.resource, runs, device, access)
     }
 
     /// Waits for the work that uses it, and unmaps it now.
@@ -110,19 +110,17 @@ impl Resource for Mapped {
         &self.context
     }
 
-    fn record(&self) -> &Record {
-        &self.physical.record
+    fn record(&self) -> Located<'_> {
+        (&self.physical.record, self.address())
     }
 
-    fn admit(&self, context: &Context, access: Access) -> CudaResult<&Record> {
-        self.grants.admit(&context.device(), access).map(|()| self.record())
+    fn admit(&self, context: &Context, used: &Use<'_>) -> CudaResult<Located<'_>> {
+        self.grants.admit(&context.device(), used.access).map(|()| self.record())
     }
+}
 
-    fn is_revocable(&self) -> bool {
-        true
-    }
-
-    fn origin(&self) -> CUdeviceptr {
+impl Mapped {
+    fn address(&self) -> CUdeviceptr {
         self.reservation.address + self.place.offset as CUdeviceptr
     }
 }
@@ -135,12 +133,11 @@ impl Drop for Mapped {
         let (reservation, physical) = (Arc::clone(&self.reservation), Arc::clone(&self.physical));
         let (context, place) = (self.context.clone(), self.place);
         when_allowed(move || {
-            let uses = physical.record.pending(Access::Write);
+            let uses = physical.record.pending(Record::ALL);
             reservation.leave(&[place], Leaving { after: uses.clone(), receipt: None });
-            // SAFETY: the mapping is gone, and the retire list waits for its uses first.
-            context.retire(Retired::new(uses, Cost::Nothing, move |driver| unsafe {
-                reservation.unmap(driver, place)
-            }));
+            // SAFETY: the mapping is gone, and is retired behind its uses.
+            let unmap = move |driver: &_| unsafe { reservation.unmap(driver, place) };
+            context.retire(uses, Release::new(Cost::Nothing, unmap));
         });
     }
 }
@@ -148,7 +145,7 @@ impl Drop for Mapped {
 impl Spanned for Mapping {
     #[inline]
     fn span(&self) -> Span<'_> {
-        Span::new(&self.resource, self.mapped.origin(), self.mapped.place.bytes)
+        Span::new(&self.resource, self.mapped.address(), self.mapped.place.bytes)
     }
 }
 

@@ -12,10 +12,11 @@ use cuda_sys::{
 use super::some_pages;
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Context, RawContext};
-use crate::device::process::require;
-use crate::device::{Device, DriverVersion};
+use crate::device::Device;
 use crate::error::{CudaResult, call};
-use crate::stream::Record;
+use crate::order::Record;
+use crate::runtime::DriverVersion;
+use crate::runtime::require;
 
 /// A piece of a GPU's memory, to [map](super::VirtualAddressRange::map) at addresses of your choice.
 ///
@@ -135,6 +136,9 @@ impl PhysicalMemoryHandle {
             false => options.granularity(&context.device()),
         }?;
         some_pages("a physical handle", bytes, page)?;
+        if options.host_node.is_none() {
+            context.ensure_fits(bytes, "physical memory")?;
+        }
         let physical = context
             .allocate(bytes, "physical memory", || Physical::create(context, bytes, options))?;
         Ok(Self { host_node: options.host_node, ..Self::of(context, physical) })

@@ -8,9 +8,9 @@ use cuda_sys::{CUdeviceptr, Driver};
 
 use super::physical::Physical;
 use super::{some_pages, whole_pages};
-use crate::context::{Context, Fence, RawContext};
+use crate::context::{Context, Patience, RawContext};
 use crate::error::{CudaError, CudaResult, ErrorCode, Kept, call, refuse};
-use crate::stream::Point;
+use crate::order::Pending;
 use crate::util::lock;
 
 /// Device addresses with no memory behind them until some is [mapped](Self::map). Its mappings keep
@@ -60,17 +60,10 @@ struct Occupant {
 /// The state of a mapping that its owner has let go.
 pub(super) struct Leaving {
     /// The work that must end before it is unmapped.
-    pub(super) after: Vec<Point>,
+    pub(super) after: Pending,
     /// If it may be revived, what its owner needs to decide that.
     #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     pub(super) receipt: Option<u64>,
-}
-
-/// Whether a step may wait for the GPU, where it needs memory or addresses that work still uses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
-    MayWait,
-    None,
 }
 
 /// Names one mapping, even after another has taken its offset.
@@ -179,7 +172,7 @@ impl Reservation {
                 );
             };
             drop(places);
-            if patience == Patience::None && !leaving.after.has_passed() {
+            if patience == Patience::None && !leaving.after.poll() {
                 refuse!(NotReady, "work still uses the former mapping at {}", place.offset);
             }
             leaving.after.wait()?;
@@ -189,14 +182,13 @@ impl Reservation {
     }
 
     /// Notes that mappings have been let go, unless they are gone already.
-    pub(super) fn leave(&self, left: &[Place], leaving: Leaving) -> Arc<Leaving> {
+    pub(super) fn leave(&self, left: &[Place], leaving: Leaving) {
         let (leaving, mut places) = (Arc::new(leaving), lock(&self.places));
         for place in left {
             let occupant =
                 places.by_offset.get_mut(&place.offset).filter(|other| other.place == *place);
             occupant.into_iter().for_each(|occupant| occupant.leaving = Some(Arc::clone(&leaving)));
         }
-        leaving
     }
 
     /// Takes back the mapping at `offset`, if it is leaving and `accept` agrees to its receipt. Its

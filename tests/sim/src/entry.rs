@@ -38,6 +38,8 @@ pub enum Trigger {
     /// The call that arrives when the total stands at this number.
     Number(usize),
     Name(&'static str),
+    /// Every call from this number on.
+    From(usize),
 }
 
 impl Calls {
@@ -45,10 +47,14 @@ impl Calls {
         let due = self.failures.iter().position(|(trigger, _)| match *trigger {
             Trigger::Number(number) => number == self.total,
             Trigger::Name(wanted) => wanted == name,
+            Trigger::From(number) => number <= self.total,
         });
         self.total += 1;
         *self.by_name.entry(name).or_default() += 1;
-        due.map_or(Ok(()), |index| Err(self.failures.remove(index).1))
+        due.map_or(Ok(()), |index| match self.failures[index] {
+            (Trigger::From(_), status) => Err(status),
+            _ => Err(self.failures.remove(index).1),
+        })
     }
 }
 

@@ -103,6 +103,12 @@ pub fn fail_call(n: usize, status: CUresult) {
     calls.failures.push((Trigger::Number(calls.total.saturating_add(n)), status));
 }
 
+/// As [`fail_call`], for that call and every later one, until [`clear_failures`].
+pub fn fail_from(n: usize, status: CUresult) {
+    let calls = &mut lock().calls;
+    calls.failures.push((Trigger::From(calls.total.saturating_add(n)), status));
+}
+
 /// Makes the next call of one function return `status` and do nothing. Asking twice fails two
 /// calls. The `_v2` of a name may be left off.
 ///
@@ -114,9 +120,11 @@ pub fn fail_next(name: &str, status: CUresult) {
     lock().calls.failures.push((Trigger::Name(name), status));
 }
 
-/// Cancels the injected failures that haven't happened, and says whether there were any.
+/// Cancels the injected failures, and says whether any of them had not happened yet.
 pub fn clear_failures() -> bool {
-    !take(&mut lock().calls.failures).is_empty()
+    let calls = &mut lock().calls;
+    let has_begun = |trigger| matches!(trigger, Trigger::From(first) if first < calls.total);
+    take(&mut calls.failures).into_iter().any(|(trigger, _)| !has_begun(trigger))
 }
 
 /// A misspelt name would count zero calls, and so pass a test that it should fail.

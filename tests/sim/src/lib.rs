@@ -67,7 +67,8 @@ mod table;
 mod work;
 
 pub use inspect::{
-    calls, calls_to, clear_failures, fail_call, fail_next, finish, leaks, violations, vmm_usage,
+    calls, calls_to, clear_failures, fail_call, fail_from, fail_next, finish, leaks, violations,
+    vmm_usage,
 };
 pub use kernel::{Kernel, register_kernel, register_scan};
 pub use memory::VmmUsage;

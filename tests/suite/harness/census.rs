@@ -1,8 +1,8 @@
-//! Counts the driver's live handles. It has no call that tells, so we stand before its functions.
+//! Counts the driver's live handles and some of its calls, by standing before its functions.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use cuda_safe::sys::*;
 
@@ -35,7 +35,7 @@ macro_rules! census {
                 census!(table, $kind, 1, $make $made);
                 census!(table, $kind, -1, $end $ended);
             )*
-            table
+            watch_waits(table)
         }
     };
     ($table:ident, $kind:ident, $change:literal, $name:ident($($argument:ident: $type:ty),*)) => {{
@@ -68,4 +68,42 @@ census! {
     executables: cuGraphInstantiate_v2(
         out: *mut CUgraphExec, graph: CUgraph, failed: *mut CUgraphNode, log: *mut c_char, room: usize
     ), cuGraphExecDestroy(exec: CUgraphExec);
+}
+
+static QUESTIONS: AtomicUsize = AtomicUsize::new(0);
+static REFUSES_WAITS: AtomicBool = AtomicBool::new(false);
+
+/// How many events `work` records, and how many queries and waits it makes.
+pub fn questions_during(work: impl FnOnce() -> cuda_safe::CudaResult<()>) -> super::Outcome<usize> {
+    let (_counting, before) = (Census::take(), QUESTIONS.load(Relaxed));
+    Ok(work().map(|()| QUESTIONS.load(Relaxed) - before)?)
+}
+
+/// Has those calls fail, so that there is no way to learn of any work's end.
+pub fn refuse_waits(refuses: bool) {
+    REFUSES_WAITS.store(refuses, Relaxed);
+}
+
+fn watch_waits(mut table: Driver) -> Driver {
+    macro_rules! watch {
+        ($($name:ident($($argument:ident: $type:ty),*);)*) => {$({
+            unsafe extern "C" fn watched($($argument: $type),*) -> CUresult {
+                QUESTIONS.fetch_add(1, Relaxed);
+                match REFUSES_WAITS.load(Relaxed) {
+                    true => CUresult::CUDA_ERROR_UNKNOWN,
+                    false => unsafe { INNER.wait().$name($($argument),*) },
+                }
+            }
+            table.$name = Some(watched);
+        })*};
+    }
+    watch! {
+        cuEventRecord(event: CUevent, stream: CUstream);
+        cuEventQuery(event: CUevent);
+        cuEventSynchronize(event: CUevent);
+        cuStreamQuery(stream: CUstream);
+        cuStreamSynchronize(stream: CUstream);
+        cuCtxSynchronize();
+    }
+    table
 }

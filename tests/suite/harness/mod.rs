@@ -17,15 +17,15 @@ use cuda_safe::{CudaError, ErrorCode};
 use cuda_safe_sim::Simulator;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
-pub use census::Census;
+pub use census::{Census, questions_during, refuse_waits};
 pub use extras::{OPTIONS_PTX, hopper_module, needs_gpu, tensor_map_module};
 pub use heap::{allocations_during, heap_bytes};
 pub use kernels::PTX;
 pub use partner::with_partner;
 pub use rig::{MIB, Rig, Stall, numbers};
 pub use target::{on_simulator, under_sanitizer};
-pub use waiting::{Gate, block_on, comes_about, settle};
-pub use warnings::take_warnings;
+pub use waiting::{Gate, block_on, comes_about, held_up, settle};
+pub use warnings::{has_logged, take_warnings};
 
 /// Names the one test that a child process runs.
 const CHILD: &str = "CUDA_SAFE_TEST_CHILD";

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use cuda_safe::{CudaResult, Stream, Task};
 
+use super::under_sanitizer;
+
 /// Holds up a stream, and every stream's host functions, until it is dropped.
 pub struct Gate(#[expect(dead_code)] mpsc::Sender<()>);
 
@@ -17,6 +19,22 @@ impl Gate {
         stream.run_on_host_once(move || _ = receiver.recv())?;
         Ok(Self(sender))
     }
+}
+
+/// Runs `work` while `stream` is held up, and fails if it can't finish until the stream goes on.
+pub fn held_up<R>(stream: &Stream, work: impl FnOnce() -> CudaResult<R>) -> CudaResult<R> {
+    let (gate, (finished, word)) = (Gate::close(stream)?, mpsc::channel::<()>());
+    thread::scope(|scope| {
+        let keeper = scope.spawn(move || {
+            let _gate = gate;
+            word.recv_timeout(Duration::from_secs(if under_sanitizer() { 120 } else { 20 }))
+        });
+        let outcome = work();
+        drop(finished);
+        let waited = keeper.join().unwrap() == Err(mpsc::RecvTimeoutError::Timeout);
+        assert!(!waited, "it waited for the stream that was held up");
+        outcome
+    })
 }
 
 struct Unpark(Thread);

@@ -27,3 +27,7 @@ pub(super) fn collect() {
 pub fn take_warnings() -> Vec<String> {
     mem::take(&mut WARNINGS.lock().unwrap())
 }
+
+pub fn has_logged(words: &str) -> bool {
+    WARNINGS.lock().unwrap().iter().any(|warning| warning.contains(words))
+}

@@ -11,8 +11,8 @@ use cuda_sys::CUdevice_P2PAttribute;
 pub use nvlink::{NvLinkVersion, NvLinks};
 
 use super::Device;
-use super::process::driver;
 use crate::error::{CudaResult, call, refuse};
+use crate::runtime::driver;
 
 impl Device {
     /// Whether its kernels can be [granted](crate::Context::grant_peer_access) the memory of

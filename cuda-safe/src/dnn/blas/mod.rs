@@ -17,7 +17,8 @@ use super::plan::{Operands, Plans};
 use super::queue::Queue;
 use super::{BlasElement, DnnResult, Epilogue};
 use crate::memory::{Buffer, BufferMut};
-use crate::stream::{Stream, Use};
+use crate::order::Use;
+use crate::stream::Stream;
 use problem::Problem;
 use session::{LtPlan, Session};
 

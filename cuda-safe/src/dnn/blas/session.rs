@@ -17,7 +17,7 @@ use crate::dnn::error::invalid;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::queue::Candidates;
 use crate::dnn::{BlasStatus, DnnError, DnnResult, owned};
-use crate::stream::{Access, Resource, Use};
+use crate::order::{Access, Resource, Use};
 use crate::util::Handle;
 
 const MOST_SUGGESTIONS: usize = 8;

@@ -14,7 +14,8 @@ use crate::dnn::element::Type;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::queue::Candidates;
 use crate::dnn::{CudnnStatus, DnnError, DnnResult, owned};
-use crate::stream::{Access, Resource, Stream, Use};
+use crate::order::{Access, Resource, Use};
+use crate::stream::Stream;
 use crate::util::Handle;
 
 pub(in crate::dnn) struct GraphPlan {

@@ -17,8 +17,9 @@ use super::element::Type;
 use super::plan::{Operands, Plans};
 use super::{CudnnStatus, DnnError, DnnHandle, DnnResult, owned};
 use crate::context::Context;
-use crate::device::process::{quietly, when_allowed};
-use crate::stream::{Access, Resource, Stream, Use};
+use crate::order::{Access, Resource, Use};
+use crate::runtime::{quietly, when_allowed};
+use crate::stream::Stream;
 use crate::util::{Handle, c_text, lock};
 use engine::GraphPlan;
 use graph::Problem;
@@ -79,7 +80,7 @@ impl Cudnn {
         let session = self.session.take().map_or_else(|| Session::new(context).map(Arc::new), Ok);
         let session = self.session.insert(session?);
         // The handle's stream can be of another context, if its `BlasHandle` has been swapped.
-        session.resource.admit(context, Access::Write)?;
+        session.used().admit(context)?;
         Ok(Arc::clone(session))
     }
 }
@@ -144,7 +145,7 @@ impl Session {
 
     pub(super) fn bind(&self, stream: &Stream) -> DnnResult<()> {
         let (_current, cudnn) = (self.resource.context().raw().enter_relaxed()?, self.cudnn);
-        self.resource.admit(stream.context(), Access::Write)?;
+        self.used().admit(stream.context())?;
         // SAFETY: the stream is kept for as long as the handle is set to it.
         unsafe { call!(cudnn.cudnnSetStream(self.as_raw(), stream.as_raw())) }?;
         *lock(&self.bound) = Some(stream.clone());

@@ -14,7 +14,8 @@ use super::{Session, call, log_failure};
 use crate::dnn::element::Type;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::{DnnResult, Softmax};
-use crate::stream::{Stream, Use};
+use crate::order::Use;
+use crate::stream::Stream;
 use crate::util::Handle;
 
 /// It costs next to nothing to make, so it is not cached.

@@ -15,8 +15,9 @@ pub use source::CudaSource;
 
 use super::{Image, JitOptions, Linked, Linker, Module};
 use crate::context::Context;
-use crate::device::{SmVersion, driver_version};
+use crate::device::SmVersion;
 use crate::error::{CudaError, CudaResult, ErrorCode};
+use crate::runtime::driver_version;
 use entry::{Key, KeyBuilder};
 use store::Store;
 

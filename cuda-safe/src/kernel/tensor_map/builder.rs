@@ -7,11 +7,11 @@ use cuda_sys::{CUtensorMap, CUtensorMapFloatOOBfill};
 
 use super::{Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapMut};
 use crate::device::DeviceAttribute;
-use crate::device::DriverVersion;
-use crate::device::process::require;
 use crate::error::{CudaResult, call, refuse};
 use crate::memory::{Buffer, BufferMut};
-use crate::stream::Use;
+use crate::order::Use;
+use crate::runtime::DriverVersion;
+use crate::runtime::require;
 
 /// The layout of a tensor and of the boxes that are copied, to encode as a [`TensorMap`] over any
 /// number of buffers.

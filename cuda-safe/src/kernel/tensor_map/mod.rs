@@ -13,9 +13,7 @@ use cuda_sys::{CUdeviceptr, CUtensorMap};
 pub use builder::TensorMapBuilder;
 pub use kinds::{Interleave, L2Promotion, Swizzle, TensorElement};
 
-use crate::context::Context;
-use crate::error::CudaResult;
-use crate::stream::{Access, Resource, Use};
+use crate::order::{Access, Resource, Use};
 
 /// A description of a tensor in a buffer, for a kernel's `cp.async.bulk.tensor`. It needs CUDA 12.0
 /// and compute capability 9.0.
@@ -65,17 +63,7 @@ impl TensorMap {
     #[inline]
     pub(super) fn used(&self, writes: bool) -> Use<'_> {
         let access = if writes { Access::Write } else { Access::Read };
-        Use { resource: &self.resource, access, address: self.address, bytes: self.bytes }
-    }
-
-    /// No borrow shows that the memory is still there, so this asks. It comes after the use is
-    /// recorded: whoever takes memory away says so first, and reads the record second.
-    pub(super) fn confirm(&self, context: &Context, writes: bool) -> CudaResult<()> {
-        if self.resource.is_revocable() {
-            self.resource.admit(context, self.used(writes).access)?;
-            self.resource.ensure_backed(self.address, self.bytes)?;
-        }
-        Ok(())
+        Use { is_stored: true, ..Use::new(&self.resource, access, (self.address, self.bytes)) }
     }
 }
 

@@ -7,10 +7,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::space::Owner;
-use crate::device::process::{is_forked, when_allowed};
+use crate::context::Patience;
 use crate::error::{CudaError, CudaResult};
+use crate::runtime::{is_forked, when_allowed};
 use crate::util::lock;
-use crate::vmm::range::Patience;
 
 /// While buffers grow, the thread looks for work this often. Waking it would cost the caller a
 /// system call, which is more than the rest of a growth.

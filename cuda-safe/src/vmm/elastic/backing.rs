@@ -5,15 +5,15 @@ use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::bank::Account;
-use super::departures::Departures;
-use super::runs::Runs;
-use crate::context::Context;
+use super::bank::{Account, Withdrawal};
+use crate::context::{Context, Cost, Patience, Release};
 use crate::error::{CudaResult, call};
-use crate::stream::{Access, Point, Resource, Stream, Use};
+use crate::order::{Access, Op, Pending, Record, Resource, Use};
+use crate::runs::Runs;
+use crate::stream::Stream;
 use crate::vmm::grants::Grants;
 use crate::vmm::physical::{Physical, PhysicalOptions};
-use crate::vmm::range::{Leaving, Patience, Place, Reservation};
+use crate::vmm::range::{Leaving, Place, Reservation};
 
 /// The driver's cost follows the number of handles, and a shrink can't split one.
 pub(super) fn largest_handle(page: usize) -> usize {
@@ -26,7 +26,6 @@ pub(super) struct Backing {
     reservation: Arc<Reservation>,
     account: Option<Arc<Account>>,
     live: BTreeMap<usize, Piece>,
-    departures: Departures,
     /// The stream that clears a tenant's pages. It waits for this space's work, so no other uses it.
     wiper: Option<Stream>,
     bytes: usize,
@@ -44,8 +43,6 @@ struct Step {
     pieces: BTreeMap<usize, Piece>,
     /// The bytes that were not this space's before.
     foreign: Runs,
-    /// The work of those who had the pieces before.
-    inherited: Vec<Point>,
 }
 
 impl Backing {
@@ -55,8 +52,7 @@ impl Backing {
         account: Option<Arc<Account>>,
     ) -> Self {
         let (context, reservation) = (context.clone(), Arc::clone(reservation));
-        let (departures, live) = (Departures::new(&reservation), BTreeMap::new());
-        Self { context, reservation, account, live, departures, wiper: None, bytes: 0 }
+        Self { context, reservation, account, live: BTreeMap::new(), wiper: None, bytes: 0 }
     }
 
     /// The size of all its handles.
@@ -80,17 +76,17 @@ impl Backing {
         patience: Patience,
     ) -> CudaResult<()> {
         self.account.iter().try_for_each(|account| account.charge(range.len()))?;
-        let mut step = Step::default();
+        let (mut step, (record, _)) = (Step::default(), owner.record());
         let outcome = self
-            .map(&mut step, range.clone(), grants, patience)
+            .map(&mut step, range.clone(), (record, grants), patience)
             .and_then(|()| self.wipe(&step, owner));
         if outcome.is_ok() {
             self.bytes += step.pieces.values().map(|piece| piece.physical.bytes).sum::<usize>();
             self.live.extend(step.pieces);
         } else {
             // These may lack their access, or hold another tenant's bytes: they are never revived.
-            step.inherited.extend(owner.record().pending(Access::Write));
-            self.retire(step.pieces, range.len(), step.inherited, false);
+            let uses = record.pending(range.start..usize::MAX);
+            self.retire(step.pieces, range.len(), uses, false);
         }
         outcome
     }
@@ -99,7 +95,7 @@ impl Backing {
         &self,
         step: &mut Step,
         range: Range<usize>,
-        grants: &Grants,
+        (record, grants): (&Record, &Grants),
         patience: Patience,
     ) -> CudaResult<()> {
         let mut at = range.start;
@@ -112,7 +108,9 @@ impl Backing {
             let piece = match revived {
                 Some((place, physical)) => Piece { physical, place: Some(place) },
                 None => {
-                    Piece { physical: self.obtain(range.end - at, step, patience)?, place: None }
+                    let (physical, former_work) = self.obtain(range.end - at, patience)?;
+                    record.inherit(at..at + physical.bytes, &former_work);
+                    Piece { physical, place: None }
                 }
             };
             let piece = step.pieces.entry(at).or_insert(piece);
@@ -128,12 +126,7 @@ impl Backing {
     }
 
     /// A handle of at most `room` bytes.
-    fn obtain(
-        &self,
-        room: usize,
-        step: &mut Step,
-        patience: Patience,
-    ) -> CudaResult<Arc<Physical>> {
+    fn obtain(&self, room: usize, patience: Patience) -> CudaResult<Withdrawal> {
         let create = |bytes| {
             let attempt = || Physical::create(&self.context, bytes, PhysicalOptions::new());
             match patience {
@@ -142,40 +135,38 @@ impl Backing {
             }
         };
         let Some(Account { bank, .. }) = self.account.as_deref() else {
-            return create(room.min(largest_handle(self.reservation.page))).map(Arc::new);
+            let physical = create(room.min(largest_handle(self.reservation.page)))?;
+            return Ok((Arc::new(physical), Pending::default()));
         };
-        let (physical, after) = bank.take(|| create(bank.page))?;
-        step.inherited.extend(after.into_iter().filter(|point| !point.has_ended()));
-        Ok(physical)
+        bank.take(|| create(bank.page))
     }
 
-    /// Puts the owner's later work behind the former owners', and clears what they left.
+    /// Clears what other tenants left in the pages, after their work.
     fn wipe(&mut self, step: &Step, owner: &Arc<dyn Resource>) -> CudaResult<()> {
-        // With no other account, the former owner had the same record.
         if !self.account.as_ref().is_some_and(|account| account.is_tenant) {
             return Ok(());
         }
         let stream = self.wiper.take().map_or_else(|| Stream::new(&self.context), Ok)?;
         let stream = self.wiper.insert(stream);
-        stream.follow(&step.inherited)?;
         step.foreign.iter().try_for_each(|run| {
             let (address, words) = (self.reservation.address + run.start as u64, run.len() / 4);
+            let used = Use::new(owner, Access::Write, (address, run.len()));
             // SAFETY: the run is mapped, and the stream is behind all who have used its pages.
-            stream.submit(iter::once(Use::whole(owner, Access::Write)), |driver| unsafe {
+            stream.submit(Op::Plain, iter::once(used), |driver| unsafe {
                 call!(driver.cuMemsetD32Async(address, 0, words, stream.as_raw()))
             })
         })
     }
 
-    /// Lets go of the handles that start within `range`, once `uses` have ended.
-    pub(super) fn remove(&mut self, range: Range<usize>, uses: Vec<Point>) {
+    /// Lets go of the handles that start within `range`, once their `uses` have ended.
+    pub(super) fn remove(&mut self, range: Range<usize>, uses: impl FnOnce() -> Pending) {
         // `collect` would compile a sort for what is in order already.
         let mut pieces = BTreeMap::new();
         pieces.extend(self.live.extract_if(range, |_, _| true));
         let bytes = pieces.values().map(|piece| piece.physical.bytes).sum();
         self.bytes -= bytes;
         if bytes > 0 {
-            self.retire(pieces, bytes, uses, true);
+            self.retire(pieces, bytes, uses(), true);
         }
     }
 
@@ -183,14 +174,20 @@ impl Backing {
         &self,
         pieces: BTreeMap<usize, Piece>,
         charged: usize,
-        uses: Vec<Point>,
+        uses: Pending,
         revivable: bool,
     ) {
         let places: Vec<_> = pieces.values().filter_map(|piece| piece.place).collect();
         let receipt =
             self.account.as_ref().map_or(0, |account| account.refund(charged, pieces, &uses));
-        let leaving = Leaving { after: uses, receipt: revivable.then_some(receipt) };
-        // SAFETY: our callers have made the places unusable, and `uses` is all their work.
-        unsafe { self.departures.add(&self.context, places, leaving) };
+        let reservation = Arc::clone(&self.reservation);
+        reservation
+            .leave(&places, Leaving { after: uses.clone(), receipt: revivable.then_some(receipt) });
+        // SAFETY: our callers have made the places unusable, and `uses` is all their work. A place
+        // that has been revived since names nothing.
+        let unmap = move |driver: &_| unsafe {
+            places.iter().try_for_each(|&place| reservation.unmap(driver, place))
+        };
+        self.context.retire(uses, Release::new(Cost::Nothing, unmap));
     }
 }

@@ -5,14 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::backing::Piece;
-use crate::context::{Cache, Context, Fence};
-use crate::device::process::ensure_usable;
+use crate::context::{Cache, Context, Patience};
 use crate::error::{CudaResult, ErrorCode, refuse};
-use crate::stream::Point;
+use crate::order::{Effort, Pending};
+use crate::runtime::ensure_usable;
 use crate::util::lock;
 use crate::vmm::physical::Physical;
 
-/// How many of the oldest deposits are asked whether their work has ended.
+/// How many deposits one withdrawal asks whether their work has ended.
 const DEPOSITS_ASKED: usize = 16;
 
 pub(super) struct Bank {
@@ -27,6 +27,8 @@ struct State {
     /// Oldest first, by receipt. None is empty.
     deposits: BTreeMap<u64, Deposit>,
     receipts: u64,
+    /// Where the asking goes on, so that a slow stream's deposits don't hide the others.
+    next_asked: u64,
     figures: Figures,
 }
 
@@ -42,7 +44,7 @@ pub(super) struct Figures {
 /// Pages that were released together, by their former offsets, and the work that may use them.
 struct Deposit {
     pages: BTreeMap<usize, Piece>,
-    after: Vec<Point>,
+    after: Pending,
 }
 
 /// One user of a bank. Its figures change under the bank's lock.
@@ -68,13 +70,22 @@ impl State {
         Some(withdrawal)
     }
 
+    fn find_idle(&mut self) -> Option<u64> {
+        let Self { deposits, next_asked, .. } = self;
+        let in_turn = deposits.range(*next_asked..).chain(deposits.range(..*next_asked));
+        in_turn.take(DEPOSITS_ASKED).find_map(|(&receipt, deposit)| {
+            *next_asked = receipt;
+            deposit.after.poll().then_some(receipt)
+        })
+    }
+
     fn withdraw_oldest(&mut self) -> Option<Withdrawal> {
         self.withdraw(*self.deposits.first_key_value()?.0, None)
     }
 }
 
 /// A page, and its former owner's work, which may still be running.
-pub(super) type Withdrawal = (Arc<Physical>, Vec<Point>);
+pub(super) type Withdrawal = (Arc<Physical>, Pending);
 
 impl Bank {
     pub(super) fn new(context: &Context, page: usize, budget: usize) -> Arc<Self> {
@@ -91,10 +102,7 @@ impl Bank {
         create: impl FnOnce() -> CudaResult<Physical>,
     ) -> CudaResult<Withdrawal> {
         let mut state = lock(&self.state);
-        let mut oldest = state.deposits.iter().take(DEPOSITS_ASKED);
-        let idle =
-            oldest.find(|(_, deposit)| deposit.after.has_passed()).map(|(&receipt, _)| receipt);
-        let reused = match idle {
+        let reused = match state.find_idle() {
             Some(receipt) => state.withdraw(receipt, None),
             None if state.figures.physical == self.budget => state.withdraw_oldest(),
             None => None,
@@ -109,7 +117,7 @@ impl Bank {
         match created {
             Ok(page) => {
                 *peak_physical = (*peak_physical).max(*physical);
-                Ok((Arc::new(page), Vec::new()))
+                Ok((Arc::new(page), Pending::default()))
             }
             Err(error) => {
                 *physical -= self.page;
@@ -126,20 +134,23 @@ impl Bank {
 }
 
 impl Cache for Bank {
-    /// Waits for the work that uses the pages that it keeps.
-    fn trim(&self, context: &Context) -> CudaResult<()> {
+    fn trim(&self, context: &Context, patience: Patience) -> CudaResult<()> {
         ensure_usable()?;
         let waiting: Vec<_> =
             lock(&self.state).deposits.iter().map(|(&at, old)| (at, old.after.clone())).collect();
         for (receipt, after) in waiting {
-            after.wait()?;
+            match patience {
+                Patience::MayWait => after.wait()?,
+                Patience::None if !after.poll() => continue,
+                Patience::None => {}
+            }
             let mut state = lock(&self.state);
             let deposit = state.deposits.remove(&receipt);
             state.figures.physical -= deposit.as_ref().map_or(0, |old| old.pages.len() * self.page);
             drop(state);
-            // Their retired mappings hold them too.
-            context.collect();
         }
+        // Their retired mappings hold them too.
+        context.collect(Effort::All);
         Ok(())
     }
 }
@@ -184,7 +195,7 @@ impl Account {
         &self,
         bytes: usize,
         pages: BTreeMap<usize, Piece>,
-        after: &[Point],
+        after: &Pending,
     ) -> u64 {
         let mut state = lock(&self.bank.state);
         state.figures.used -= bytes;
@@ -192,7 +203,7 @@ impl Account {
         state.receipts += 1;
         let receipt = state.receipts;
         if !pages.is_empty() {
-            state.deposits.insert(receipt, Deposit { pages, after: after.to_vec() });
+            state.deposits.insert(receipt, Deposit { pages, after: after.clone() });
         }
         receipt
     }

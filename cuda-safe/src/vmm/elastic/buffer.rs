@@ -11,13 +11,13 @@ use super::bank::Account;
 use super::sleep::{Sleep, Slumber};
 use super::space::Owner;
 use crate::context::Context;
+use crate::context::Patience;
 use crate::device::Device;
-use crate::device::process::is_forked;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Buffer, Span, Spanned, Writable, bytes_of};
+use crate::runtime::is_forked;
 use crate::util::lock;
 use crate::vmm::MemoryAccess;
-use crate::vmm::range::Patience;
 
 /// Elements in the GPU's memory whose number can change, with no copy and no change of address.
 ///
@@ -142,7 +142,7 @@ impl<T: Pod> VirtualBuffer<T> {
     /// for the work that uses it.
     #[doc(alias = "cuMemSetAccess")]
     pub fn set_peer_access(&mut self, peer: &Device, access: MemoryAccess) -> CudaResult<()> {
-        self.owner.space.set_peer_access(peer, access)
+        self.owner.set_peer_access(peer, access)
     }
 
     /// The bytes that should have memory, which is also told to the thread.

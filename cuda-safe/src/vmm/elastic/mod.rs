@@ -4,7 +4,7 @@
 //! handles that are mapped there. Memory leaves a space in three steps, none of which waits:
 //!
 //! 1. Its bytes stop being usable, so replays are refused them.
-//! 2. The record's pending work is read, and the mappings are retired behind it.
+//! 2. The record gives the work that uses those bytes, and the mappings are retired behind it.
 //! 3. If the space has a [bank](bank::Bank), the handles go there at once, with that work.
 //!
 //! Until it is unmapped, a retired mapping can be revived, unless the bank has given its handle on.
@@ -13,8 +13,6 @@ mod ahead;
 mod backing;
 mod bank;
 mod buffer;
-mod departures;
-mod runs;
 mod shared;
 mod sleep;
 mod space;

@@ -8,9 +8,9 @@ use bytemuck::Pod;
 
 use super::VirtualBuffer;
 use super::bank::{Account, Bank};
-use crate::context::{Cache, Context};
-use crate::device::process::ensure_usable;
+use crate::context::{Cache, Context, Patience};
 use crate::error::{CudaResult, refuse};
+use crate::runtime::ensure_usable;
 use crate::util::lock;
 use crate::vmm::some_pages;
 
@@ -144,7 +144,7 @@ impl SharedMemoryPool {
     /// Waits for the work that used the cached pages, and gives them to the driver. So do
     /// [`Context::trim`], and any allocation that runs out of memory.
     pub fn trim(&self) -> CudaResult<()> {
-        self.bank.trim(&self.context)
+        self.bank.trim(&self.context, Patience::MayWait)
     }
 }
 

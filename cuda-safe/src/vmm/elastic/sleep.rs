@@ -4,14 +4,14 @@ use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::runs::Runs;
 use super::space::Owner;
-use crate::device::process::ensure_usable;
+use crate::context::Patience;
 use crate::error::CudaResult;
-use crate::memory::{Buffer, ViewMut, copy};
-use crate::stream::{Access, Resource, refuse_in_capture};
+use crate::memory::{Buffer, ViewMut, named::copy_htod};
+use crate::order::{Access, Effort, Resource, Use, refuse_in_capture};
+use crate::runs::Runs;
+use crate::runtime::ensure_usable;
 use crate::util::lock;
-use crate::vmm::range::Patience;
 
 /// What becomes of the contents of memory that goes to sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +42,7 @@ impl Owner {
         let parked = (usable.iter().filter(|_| contents == Sleep::Park))
             .map(|run| self.view::<u8>(run)?.to_vec())
             .collect::<CudaResult<_>>()
-            .and_then(|parked| space.record().wait(Access::Write).map(|()| parked));
+            .and_then(|parked| Use::whole(&self.resource, Access::Write).wait().map(|()| parked));
         match parked {
             Ok(parked) => *slumber = Some(Slumber { usable, parked }),
             Err(error) => {
@@ -65,7 +65,7 @@ impl Owner {
         (usable.iter().try_for_each(|run| self.back(Patience::MayWait, |_| pages(run))))
             .and_then(|()| {
                 usable.iter().zip(&*parked).try_for_each(|(run, bytes)| {
-                    copy::copy_htod(&mut ViewMut::new(self.view(run)?), bytes)
+                    copy_htod(&mut ViewMut::new(self.view(run)?), bytes)
                 })
             })
             .inspect_err(|_| self.doze())?;
@@ -78,6 +78,6 @@ impl Owner {
         self.space.release(0..usize::MAX);
         self.space.asleep.store(true, SeqCst);
         // This unmaps what earlier shrinks retired, too.
-        self.space.context().collect();
+        self.space.context().collect(Effort::All);
     }
 }

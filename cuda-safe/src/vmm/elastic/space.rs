@@ -9,16 +9,16 @@ use cuda_sys::CUdeviceptr;
 
 use super::backing::{Backing, largest_handle};
 use super::bank::Account;
-use super::runs::Runs;
 use crate::context::Context;
+use crate::context::Patience;
 use crate::device::Device;
-use crate::device::process::{ensure_usable, when_allowed};
 use crate::error::{CudaResult, ErrorCode, refuse};
 use crate::memory::{Span, View};
-use crate::stream::{Access, Record, Resource, refuse_in_capture};
+use crate::order::{Located, Record, Resource, Use, refuse_in_capture};
+use crate::runs::Runs;
+use crate::runtime::{ensure_usable, when_allowed};
 use crate::util::lock;
 use crate::vmm::grants::Grants;
-use crate::vmm::range::Patience;
 use crate::vmm::{MemoryAccess, VirtualAddressRange};
 
 pub(super) struct Space {
@@ -73,8 +73,9 @@ impl Owner {
             asleep: AtomicBool::new(false),
             range,
         });
-        space.grants.change(context, &space.record, [], &device, MemoryAccess::ReadWrite)?;
-        Ok(Self { resource: space.clone(), space })
+        let resource: Arc<dyn Resource> = space.clone();
+        space.grants.change(context, &resource, [], &device, MemoryAccess::ReadWrite)?;
+        Ok(Self { space, resource })
     }
 
     /// Backs the pages that `choose` picks, given the size of the handles that there are.
@@ -87,6 +88,7 @@ impl Owner {
         let mut backing = lock(&space.backing);
         let range = choose(backing.bytes());
         if !range.is_empty() {
+            space.context().ensure_fits(range.len(), "physical memory")?;
             backing.add(range, (&self.resource, &space.grants), patience).inspect_err(|error| {
                 // The pages that it had gathered may be all that the card had.
                 let is_full = error.code() == ErrorCode::OutOfMemory && error.call().is_some();
@@ -97,6 +99,21 @@ impl Owner {
             space.physical.store(backing.bytes(), SeqCst);
         }
         Ok(())
+    }
+
+    pub(super) fn set_peer_access(&self, peer: &Device, access: MemoryAccess) -> CudaResult<()> {
+        ensure_usable()?;
+        if *peer == self.space.context().device() {
+            refuse!(InvalidDevice, "device {} owns this memory, and is no peer", peer.ordinal());
+        }
+        let backing = lock(&self.space.backing);
+        self.space.grants.change(
+            self.space.context(),
+            &self.resource,
+            backing.handles(),
+            peer,
+            access,
+        )
     }
 
     /// The caller knows that there is memory behind these bytes, for as long as it lends the view.
@@ -139,17 +156,8 @@ impl Space {
     /// Retires the handles that start within `range`, of which nothing is usable any more.
     pub(super) fn release(&self, range: Range<usize>) {
         let mut backing = lock(&self.backing);
-        backing.remove(range, self.record.pending(Access::Write));
+        backing.remove(range.clone(), || self.record.pending(range));
         self.physical.store(backing.bytes(), SeqCst);
-    }
-
-    pub(super) fn set_peer_access(&self, peer: &Device, access: MemoryAccess) -> CudaResult<()> {
-        ensure_usable()?;
-        if *peer == self.context().device() {
-            refuse!(InvalidDevice, "device {} owns this memory, and is no peer", peer.ordinal());
-        }
-        let backing = lock(&self.backing);
-        self.grants.change(self.context(), &self.record, backing.handles(), peer, access)
     }
 }
 
@@ -158,20 +166,23 @@ impl Resource for Space {
         &self.range.context
     }
 
-    fn record(&self) -> &Record {
-        &self.record
+    fn record(&self) -> Located<'_> {
+        (&self.record, self.address())
     }
 
-    fn admit(&self, context: &Context, access: Access) -> CudaResult<&Record> {
+    fn admit(&self, context: &Context, used: &Use<'_>) -> CudaResult<Located<'_>> {
         self.ensure_awake()?;
-        self.grants.admit(&context.device(), access).map(|()| &self.record)
+        self.grants.admit(&context.device(), used.access)?;
+        if used.is_stored {
+            self.ensure_backed(used.address, used.bytes)?;
+        }
+        Ok(self.record())
     }
+}
 
-    fn is_revocable(&self) -> bool {
-        true
-    }
-
-    fn ensure_backed(&self, address: CUdeviceptr, bytes: usize) -> CudaResult<()> {
+impl Space {
+    /// Refuses bytes that are not all usable.
+    pub(super) fn ensure_backed(&self, address: CUdeviceptr, bytes: usize) -> CudaResult<()> {
         let start = (address - self.address()) as usize;
         if let Some(hole) = lock(&self.usable).hole(&(start..start + bytes)) {
             refuse!(
@@ -187,7 +198,7 @@ impl Drop for Space {
     fn drop(&mut self) {
         let none = Backing::new(self.context(), &self.range.reservation, None);
         let backing = self.backing.get_mut().unwrap_or_else(|poison| poison.into_inner());
-        let (mut backing, uses) = (std::mem::replace(backing, none), self.record.take_all());
-        when_allowed(move || backing.remove(0..usize::MAX, uses));
+        let (mut backing, uses) = (std::mem::replace(backing, none), self.record.last_uses());
+        when_allowed(move || backing.remove(Record::ALL, || uses));
     }
 }

@@ -8,23 +8,23 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use super::bank::{Account, Bank};
-use super::runs::Runs;
 use super::sleep::{Sleep, Slumber};
 use super::space::Owner;
+use crate::context::Patience;
 use crate::context::{Cache, Context};
 use crate::device::Device;
-use crate::device::process::ensure_usable;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{View, ViewMut};
-use crate::stream::Resource;
+use crate::order::{Resource, Use};
+use crate::runs::Runs;
+use crate::runtime::ensure_usable;
 use crate::util::lock;
-use crate::vmm::range::Patience;
 use crate::vmm::{MemoryAccess, some_pages, whole_pages};
 
 /// A large range of addresses, whose pages are given memory and lose it one by one. Offsets and
 /// sizes count bytes.
 ///
-/// Work on any part is ordered as work on all of it. Released pages are kept for reuse until
+/// Work on different bytes is independent, so streams can each have a slot of it. Released pages are kept for reuse until
 /// [`trim`](Self::trim). Its bookkeeping follows what is mapped, not what is reserved.
 ///
 /// ```no_run
@@ -94,7 +94,7 @@ impl VirtualMemoryPool {
         Ok(())
     }
 
-    /// Takes the memory from pages that all have some, after the work that uses the pool. It
+    /// Takes the memory from pages that all have some, after the work that uses them. It
     /// doesn't wait for that.
     pub fn release(&mut self, offset: usize, size: usize) -> CudaResult<()> {
         let range = self.pages(offset, size).and_then(|_| self.mapped(offset, size))?;
@@ -135,7 +135,9 @@ impl VirtualMemoryPool {
                 refuse!(InvalidValue, "{size} bytes at {offset} overlap the views of {other:?}");
             }
             taken.insert(range.clone());
-            views.push(ViewMut::new(self.owner.view(range)?));
+            let view = self.owner.view(range)?;
+            Use::read(&view).prepare_split();
+            views.push(ViewMut::new(view));
         }
         Ok(std::array::from_fn(|_| views.remove(0)))
     }
@@ -153,7 +155,7 @@ impl VirtualMemoryPool {
 
     /// Waits for the work that used the released pages, and gives their memory to the driver.
     pub fn trim(&mut self) -> CudaResult<()> {
-        self.bank.trim(self.context())
+        self.bank.trim(self.context(), Patience::MayWait)
     }
 
     /// As [`VirtualBuffer::sleep`](super::VirtualBuffer::sleep), for every mapped page. Cached
@@ -175,7 +177,7 @@ impl VirtualMemoryPool {
     /// As [`VirtualBuffer::set_peer_access`](super::VirtualBuffer::set_peer_access).
     #[doc(alias = "cuMemSetAccess")]
     pub fn set_peer_access(&mut self, peer: &Device, access: MemoryAccess) -> CudaResult<()> {
-        self.owner.space.set_peer_access(peer, access)
+        self.owner.set_peer_access(peer, access)
     }
 
     fn within(&self, offset: usize, size: usize) -> CudaResult<Range<usize>> {

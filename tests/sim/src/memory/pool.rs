@@ -135,7 +135,12 @@ impl State {
         let pool = self.pool(id)?;
         valid(!pool.default)?;
         pool.destroyed = true;
+        let used = pool.used;
         self.reap_pool(id);
+        if used > 0 {
+            // The driver accepts this, and can crash in a later allocation from another pool.
+            _ = self.referee.refuse::<()>(SUCCESS, format!("pool {id} still has {used} bytes out"));
+        }
         Ok(())
     }
 
@@ -224,6 +229,7 @@ impl State {
         }
         self.forbidden_in_capture()?;
         self.follow_legacy_rules(stream)?;
+        self.run_frees_that_wait_for_nothing();
         let (actor, memory) = (self.next_actor(stream), self.machine.memory);
         let pool = self.pool(id)?;
         if len == 0 {

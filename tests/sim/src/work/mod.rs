@@ -102,6 +102,19 @@ impl State {
         }
     }
 
+    /// The driver's pools reuse such memory for any stream, though the host hasn't waited for it.
+    pub fn run_frees_that_wait_for_nothing(&mut self) {
+        let streams: Vec<_> = self.queues.lasts().map(|actor| actor.stream).collect();
+        for stream in streams {
+            while self.queues.last(stream).is_some()
+                && let (actor, Op::Free { .. }) = self.queues.first(stream)
+                && self.queues.has_run(&actor.after)
+            {
+                self.run(stream);
+            }
+        }
+    }
+
     pub fn run_oldest(&mut self) -> bool {
         self.queues.oldest().map(|stream| self.run(stream)).is_some()
     }

@@ -1,0 +1,227 @@
+//! Capturing a thread's work into a graph.
+//!
+//! Captured work is ordered against other captured work by [`Hazards`], and against everything else
+//! when the graph is replayed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::{iter, mem, ptr};
+
+use cuda_sys::{CUevent, CUevent_record_flags, CUstreamCaptureMode, Driver};
+
+use super::{Hazards, RawGraph};
+use crate::context::{Context, RawEvent};
+use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::order::refuse_in_capture;
+use crate::order::{Access, Capture, CaptureCount, CaptureScope, Footprint, Queue, Use};
+use crate::runtime::quietly;
+use crate::stream::Stream;
+
+/// The place of a stream in [`State::streams`], and of an event in [`State::marks`].
+type Step = (usize, u64);
+
+/// Where a stream joins the graph.
+const START: Step = (0, 0);
+
+struct State {
+    /// The stream that began it, and then those that have been drawn in. Empty once it has ended.
+    streams: Vec<Stream>,
+    /// One at the start, and one after each operation.
+    marks: Vec<RawEvent>,
+    hazards: Hazards,
+    /// Where the caller's events have been recorded in this capture.
+    events: HashMap<CUevent, Step>,
+    footprint: Footprint,
+    /// A failure after which the graph might lack an edge.
+    broken: Option<CudaError>,
+    _count: CaptureCount,
+}
+
+/// Captures all that this thread queues during `work`.
+pub(super) fn capture(
+    stream: &Stream,
+    work: impl FnOnce(&Stream) -> CudaResult<()>,
+) -> CudaResult<(RawGraph, Footprint)> {
+    refuse_in_capture("another capture")?;
+    let (context, raw) = (stream.context(), stream.as_raw());
+    let (driver, start) = (context.raw().enter_relaxed()?, RawEvent::new(context.raw())?);
+    let (_count, relaxed) =
+        (context.count_capture(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
+    // SAFETY: the stream is alive, and the state's `end` or its drop ends the capture.
+    enlist(stream, &driver, || unsafe { call!(driver.cuStreamBeginCapture_v2(raw, relaxed)) })?;
+    let (hazards, events, footprint) = Default::default();
+    let (streams, marks) = (vec![stream.clone()], vec![start]);
+    let state = State { streams, marks, hazards, events, footprint, broken: None, _count };
+    // SAFETY: the stream is alive.
+    unsafe { state.marks[0].record(&driver, raw) }?;
+    drop(driver);
+    let scope = CaptureScope::begin(state);
+    work(stream)?;
+    match scope.end::<State>() {
+        Some(mut state) => state.end().map_err(|error| error.during("ending the capture")),
+        None => refuse!(IllegalState, "the capture's state is lost"),
+    }
+}
+
+fn enlist(
+    stream: &Stream,
+    driver: &Driver,
+    begin: impl FnOnce() -> CudaResult<()>,
+) -> CudaResult<()> {
+    if stream.is_legacy() {
+        refuse!(StreamCaptureUnsupported, "the legacy default stream can't be captured");
+    }
+    stream.queue.begin_capture(driver, begin)
+}
+
+impl State {
+    /// Captures one operation, behind the steps that its uses conflict with and behind `after`.
+    fn step(
+        &mut self,
+        (queue, context): (&Arc<Queue>, &Context),
+        (uses, after): (&[Use<'_>], Option<Step>),
+        work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
+    ) -> CudaResult<Step> {
+        /// Sets the mark however the work ends.
+        struct After<'a>(&'a mut State, &'a Driver, Step);
+        impl Drop for After<'_> {
+            fn drop(&mut self) {
+                let set = self.0.set_mark(self.1, self.2);
+                self.0.broken = self.0.broken.take().or(set.err());
+            }
+        }
+        let driver = context.raw().enter_relaxed()?;
+        uses.iter().try_for_each(|used| used.admit(context))?;
+        let lane = self.join(&driver, &Stream::of(context, Arc::clone(queue)))?;
+        let mut earlier = self.hazards.conflicts(uses.iter().copied()).into_iter().chain(after);
+        earlier.try_for_each(|earlier| self.add_edge(&driver, earlier, lane))?;
+        let step = self.new_mark(lane)?;
+        let green = queue.green.iter().map(|green| Use::whole(green, Access::Read));
+        green.for_each(|used| self.footprint.add(used));
+        uses.iter().for_each(|&used| self.footprint.add(used));
+        self.hazards.note(uses.iter().copied(), lane, step.1);
+        let _after = After(self, &driver, step);
+        work(&driver).map(|()| step)
+    }
+
+    fn new_mark(&mut self, lane: usize) -> CudaResult<Step> {
+        self.marks.push(RawEvent::new(self.streams[0].context().raw())?);
+        Ok((lane, self.marks.len() as u64 - 1))
+    }
+
+    fn set_mark(&self, driver: &Driver, (lane, mark): Step) -> CudaResult<()> {
+        // SAFETY: the capture keeps the stream alive.
+        unsafe { self.marks[mark as usize].record(driver, self.streams[lane].as_raw()) }
+    }
+
+    fn add_edge(&self, driver: &Driver, (from, mark): Step, to: usize) -> CudaResult<()> {
+        if from == to {
+            return Ok(());
+        }
+        // SAFETY: the capture keeps the stream alive.
+        unsafe { self.marks[mark as usize].precede(driver, self.streams[to].as_raw()) }
+    }
+
+    /// The stream's lane, which is new if this is its first operation.
+    fn join(&mut self, driver: &Driver, stream: &Stream) -> CudaResult<usize> {
+        let is_it = |other: &Stream| Arc::ptr_eq(&other.queue, &stream.queue);
+        if let Some(lane) = self.streams.iter().position(is_it) {
+            return Ok(lane);
+        }
+        let context = self.streams[0].context();
+        if stream.context() != context {
+            refuse!(InvalidContext, "a capture in {context:?} can't take {stream:?}");
+        }
+        let start = &self.marks[START.1 as usize];
+        // SAFETY: the stream is alive.
+        enlist(stream, driver, || unsafe { start.precede(driver, stream.as_raw()) })?;
+        self.streams.push(stream.clone());
+        Ok(self.streams.len() - 1)
+    }
+
+    /// Joins every stream back, and takes them all out of the capture. If the driver won't end it,
+    /// that is logged, and the streams are leaked, still refusing work, which it would swallow.
+    fn end(&mut self) -> CudaResult<(RawGraph, Footprint)> {
+        let (origin, mut graph) = (self.streams[0].clone(), ptr::null_mut());
+        let mut is_open = true;
+        let ended = origin.context().raw().enter_relaxed().and_then(|driver| {
+            for lane in 1..self.streams.len() {
+                let joined = self.new_mark(lane).and_then(|last| {
+                    self.set_mark(&driver, last)?;
+                    self.add_edge(&driver, last, START.0)
+                });
+                self.broken = self.broken.take().or(joined.err());
+            }
+            // SAFETY: the stream is alive, and the call writes one handle.
+            let ended = unsafe { call!(driver.cuStreamEndCapture(origin.as_raw(), &mut graph)) };
+            is_open = ended.is_err() && origin.queue.driver_is_capturing(&driver).unwrap_or(true);
+            ended
+        });
+        let streams = mem::take(&mut self.streams);
+        if is_open {
+            quietly("ending a capture", || ended.clone());
+            streams.into_iter().for_each(|stream| mem::forget(stream.queue));
+        } else {
+            streams.iter().for_each(|stream| stream.queue.end_capture());
+        }
+        // SAFETY: the capture has given us the graph.
+        let graph = ended.map(|()| unsafe { RawGraph::new(origin.context(), graph) });
+        Ok((self.broken.take().map_or(graph, Err)?, mem::take(&mut self.footprint)))
+    }
+}
+
+/// Ends a capture whose closure failed or panicked.
+impl Drop for State {
+    fn drop(&mut self) {
+        if !self.streams.is_empty() {
+            _ = self.end();
+        }
+    }
+}
+
+impl Capture for State {
+    fn submit(
+        &mut self,
+        stream: (&Arc<Queue>, &Context),
+        uses: &[Use<'_>],
+        work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
+    ) -> CudaResult<()> {
+        self.step(stream, (uses, None), work).map(drop)
+    }
+
+    fn record(&mut self, stream: (&Arc<Queue>, &Context), event: &Arc<RawEvent>) -> CudaResult<()> {
+        let as_a_node = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
+        // SAFETY: the graph keeps the event alive.
+        let step = self.step(stream, (&[], None), &mut |driver| unsafe {
+            call!(driver.cuEventRecordWithFlags(event.as_raw(), stream.0.as_raw(), as_a_node))
+        })?;
+        self.footprint.recorded.push(Arc::clone(event));
+        self.events.insert(event.as_raw(), step);
+        Ok(())
+    }
+
+    fn wait(&mut self, stream: (&Arc<Queue>, &Context), event: &Arc<RawEvent>) -> CudaResult<()> {
+        match self.events.get(&event.as_raw()) {
+            Some(&recorded) => _ = self.step(stream, (&[], Some(recorded)), &mut |_| Ok(()))?,
+            None => self.footprint.awaited.push(Arc::clone(event)),
+        }
+        Ok(())
+    }
+
+    fn ensure_unused(&self, used: Use<'_>) -> CudaResult<()> {
+        if !self.hazards.conflicts(iter::once(Use { access: Access::Write, ..used })).is_empty() {
+            refuse!(
+                StreamCaptureUnsupported,
+                "the host can't reach or wait for memory that this capture has used: replay first"
+            );
+        }
+        Ok(())
+    }
+
+    fn ensure_unrecorded(&self, event: &RawEvent) -> CudaResult<()> {
+        if self.events.contains_key(&event.as_raw()) {
+            refuse!(CapturedEvent, "this capture records the event: replay first");
+        }
+        Ok(())
+    }
+}

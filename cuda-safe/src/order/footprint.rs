@@ -1,0 +1,60 @@
+//! All that some stored work uses, kept alive, so that queuing it later is one use of all of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Access, Resource, Use};
+use crate::context::{Context, RawEvent};
+use crate::error::CudaResult;
+use crate::runs::Runs;
+
+#[derive(Clone, Default)]
+pub(crate) struct Footprint {
+    held: Vec<(Arc<dyn Resource>, Access, Runs)>,
+    /// The place in `held` of each access to each resource, by the resource's address.
+    places: HashMap<(usize, bool), usize>,
+    /// Events from outside, which the work waits for each time.
+    pub(crate) awaited: Vec<Arc<RawEvent>>,
+    /// Events that the work records.
+    pub(crate) recorded: Vec<Arc<RawEvent>>,
+}
+
+impl Footprint {
+    pub(crate) fn add(&mut self, used: Use<'_>) {
+        let key = (Arc::as_ptr(used.resource).addr(), used.access == Access::Write);
+        let place = *self.places.entry(key).or_insert(self.held.len());
+        if place == self.held.len() {
+            self.held.push((Arc::clone(used.resource), used.access, Runs::default()));
+        }
+        self.held[place].2.insert(used.addresses());
+    }
+
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        other.uses().for_each(|used| self.add(used));
+        self.awaited.extend_from_slice(&other.awaited);
+        self.recorded.extend_from_slice(&other.recorded);
+    }
+
+    /// One use for each run of bytes.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        self.held.iter().flat_map(|(resource, access, runs)| {
+            runs.iter().map(|run| Use {
+                is_stored: true,
+                ..Use::new(resource, *access, (run.start as u64, run.len()))
+            })
+        })
+    }
+
+    /// Refuses work that `context` may not do. Whether the memory is there is asked at each replay.
+    pub(crate) fn admit(&self, context: &Context) -> CudaResult<()> {
+        self.uses().try_for_each(|used| Use { is_stored: false, ..used }.admit(context))
+    }
+}
+
+impl<'a> FromIterator<Use<'a>> for Footprint {
+    fn from_iter<I: IntoIterator<Item = Use<'a>>>(uses: I) -> Self {
+        let mut footprint = Self::default();
+        uses.into_iter().for_each(|used| footprint.add(used));
+        footprint
+    }
+}
