@@ -26,10 +26,13 @@ pub(crate) trait Lane: Clone {
     /// It differs between any two lanes that exist.
     fn key(&self) -> usize;
 
-    /// `None` if the step has ended. Otherwise its number, or that of a later step which is no
-    /// longer to wait for.
-    fn simplify(&self, number: u64) -> Option<u64> {
-        Some(number)
+    fn is_over(&self, _number: u64) -> bool {
+        false
+    }
+
+    /// The number of this step, or of a later one that is no longer to wait for.
+    fn round_up(&self, number: u64) -> u64 {
+        number
     }
 }
 
@@ -111,7 +114,7 @@ impl<L: Lane> Users<L> {
     fn note(&mut self, access: Access, lane: &L, number: u64, follows: &impl Follows<L>) -> bool {
         let [readers, writers] = &mut self.0;
         match access {
-            Access::Read => writers.retain(|step| step.lane.simplify(step.number).is_some()),
+            Access::Read => writers.retain(|step| !step.lane.is_over(step.number)),
             Access::Write => {
                 readers.retain(|step| !follows(step));
                 writers.retain(|step| !follows(step));
@@ -257,7 +260,8 @@ impl<L: Lane> History<L> {
     #[cold]
     fn tidy(&mut self) {
         let simplify = |step: &mut Step<L>| {
-            step.lane.simplify(step.number).map(|number| step.number = number).is_some()
+            step.number = step.lane.round_up(step.number);
+            !step.lane.is_over(step.number)
         };
         self.whole.retain(simplify);
         self.parts.retain(|_, part| part.users.retain(simplify));

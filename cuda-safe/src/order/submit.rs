@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_sys::Driver;
 
@@ -237,7 +237,7 @@ impl Drop for Turn<'_> {
             if !self.timeline.is_owned() && self.timeline.mark(number).is_err() {
                 _ = self.timeline.synchronize(number);
             }
-            self.timeline.queued.store(number, Release);
+            self.timeline.note_queued(number);
         }
     }
 }

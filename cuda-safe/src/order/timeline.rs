@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, PoisonError, Weak};
 
 use cuda_sys::{CUstream, CUstream_st};
 
@@ -14,8 +14,7 @@ use super::marking::{Credit, note_wait};
 use crate::context::{RawContext, RawEvent, RawGreen};
 use crate::error::{CudaResult, call, is_ready, refuse};
 use crate::runtime::ensure_usable;
-use crate::sync::atomic::AtomicU64;
-use crate::sync::{Mutex, lock, wait_until};
+use crate::sync::{Condvar, Mutex, lock};
 use crate::util::Handle;
 
 /// A stream keeps this many events before it asks whether the oldest can be reused.
@@ -35,8 +34,10 @@ pub(crate) struct Timeline {
     /// Whether the handle is ours, and so can be marked at any time. It falls under `marks`.
     owned: AtomicBool,
     is_green: bool,
-    /// The last operation that the driver has been given whole.
-    pub(super) queued: AtomicU64,
+    /// Twice the last operation that the driver has been given whole, and one more while a thread
+    /// waits for the next.
+    queued: AtomicU64,
+    next_queued: (Mutex<()>, Condvar),
     /// The last operation that has a mark.
     marked: AtomicU64,
     /// The last operation that the host knows to have ended.
@@ -59,8 +60,8 @@ impl Timeline {
         queue: Weak<Queue>,
         credit: Credit,
     ) -> Self {
-        static CREATED: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-        let (queued, marked, ended) = Default::default();
+        static CREATED: AtomicU64 = AtomicU64::new(1);
+        let (queued, next_queued, marked, ended) = Default::default();
         Self {
             id: CREATED.fetch_add(1, Relaxed),
             context: Arc::clone(context),
@@ -71,6 +72,7 @@ impl Timeline {
             queue,
             credit,
             queued,
+            next_queued,
             marked,
             ended,
         }
@@ -94,7 +96,25 @@ impl Timeline {
 
     #[inline]
     pub(super) fn last(&self) -> u64 {
-        self.queued.load(Acquire)
+        self.queued.load(Acquire) >> 1
+    }
+
+    #[inline]
+    pub(super) fn note_queued(&self, number: u64) {
+        if self.queued.swap(number << 1, AcqRel) & 1 != 0 {
+            let _sleepers = lock(&self.next_queued.0);
+            self.next_queued.1.notify_all();
+        }
+    }
+
+    fn wait_until_queued(&self, number: u64) {
+        if number > self.last() {
+            let mut sleeping = lock(&self.next_queued.0);
+            while number > self.queued.fetch_or(1, AcqRel) >> 1 {
+                sleeping =
+                    self.next_queued.1.wait(sleeping).unwrap_or_else(PoisonError::into_inner);
+            }
+        }
     }
 
     #[inline]
@@ -208,11 +228,13 @@ impl Lane for Arc<Timeline> {
         Arc::as_ptr(self).addr()
     }
 
+    fn is_over(&self, number: u64) -> bool {
+        self.has_ended(number)
+    }
+
     /// All the operations since the last mark would share the next one.
-    fn simplify(&self, number: u64) -> Option<u64> {
-        let last = self.last();
-        (!self.has_ended(number))
-            .then(|| if self.is_marked(number) { number } else { last.max(number) })
+    fn round_up(&self, number: u64) -> u64 {
+        if self.is_marked(number) { number } else { self.last().max(number) }
     }
 }
 
@@ -237,7 +259,7 @@ impl Point {
 
     /// Its mark. The thread that is still queuing the operation is waited for.
     pub(super) fn mark(&self) -> CudaResult<Option<(u64, Arc<RawEvent>)>> {
-        wait_until(|| self.number <= self.lane.last());
+        self.lane.wait_until_queued(self.number);
         self.lane.mark_for(self.number)
     }
 
