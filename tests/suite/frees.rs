@@ -22,6 +22,8 @@ pub fn tests() -> Vec<Test> {
             .simulated(|sim| sim.memory(64 * MIB)),
         case!(dropped_modules_are_bounded_in_bytes).alone(),
         case!(dropping_very_many_things_waits_for_nothing),
+        case!(a_host_that_runs_ahead_pins_a_bounded_amount).counted(),
+        case!(no_thread_keeps_a_context_for_a_closure_s_drop).alone(),
         case!(pools_can_be_dropped_with_frees_pending).alone(),
         case!(a_pool_outlives_memory_that_was_taken_out_of_it),
     ]
@@ -218,6 +220,29 @@ fn dropping_very_many_things_waits_for_nothing() -> Outcome {
         let uses: Vec<_> = pinned.iter_mut().map(Use::write).collect();
         unsafe { rig.c.enqueue(&uses, |_| ()) }.map(|()| drop(pinned))
     })?)
+}
+
+fn a_host_that_runs_ahead_pins_a_bounded_amount() -> Outcome {
+    let rig = Rig::new()?;
+    let mut x = DeviceBuffer::<u8>::alloc(&rig.a, 1)?;
+    for _ in 0..12 {
+        let host = PinnedBuffer::alloc(&rig.ctx, 128 * MIB)?;
+        rig.spin(&rig.a, 200_000).and(rig.a.copy(&mut x, &host.slice(..1)?))?;
+        assert!(Census::take().pinned <= 5, "{:?}", Census::take());
+    }
+    Ok(())
+}
+
+fn no_thread_keeps_a_context_for_a_closure_s_drop() -> Outcome {
+    let raw = Context::new(&Device::get(0)?, cuda_safe::ContextFlags::empty())?.into_raw();
+    let (rig, owned) = (Rig::of(unsafe { Context::borrow_raw(raw) }?)?, Arc::new(()));
+    let theirs = Arc::clone(&owned);
+    let graph = rig.a.capture(|s| rig.spin(s, 20_000).and(s.run_on_host(move || _ = &theirs)))?;
+    rig.a.replay(&graph.instantiate()?)?;
+    drop((graph, rig));
+    raw!(cuCtxDestroy_v2(raw))?;
+    assert!(comes_about(|| Arc::strong_count(&owned) == 1));
+    Ok(())
 }
 
 /// Destroying a pool that still has a free queued makes the driver crash in a later allocation.

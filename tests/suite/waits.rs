@@ -16,6 +16,8 @@ pub fn tests() -> Vec<Test> {
         case!(a_result_that_the_context_waited_for_is_read_at_once),
         case!(new_buffers_are_read_behind_later_work),
         case!(long_steps_are_read_behind_the_next),
+        case!(a_result_that_was_read_before_is_marked_late_in_a_long_step),
+        case!(an_empty_buffer_still_orders_the_work_that_declares_it),
         case!(launching_from_many_streams_in_turn_asks_the_driver_nothing).counted(),
         case!(an_allocation_does_not_ask_about_each_dropped_graph).counted(),
         case!(a_copy_that_cannot_be_waited_for_is_an_error_and_leaves_the_slice).counted(),
@@ -105,6 +107,31 @@ fn long_steps_are_read_behind_the_next() -> Outcome {
     Ok(())
 }
 
+fn a_result_that_was_read_before_is_marked_late_in_a_long_step() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut other, mut out) = (rig.filled(0, N)?, rig.filled(0, N)?);
+    for value in 0..3 {
+        rig.spin(&rig.a, 5_000)?;
+        (0..40).try_for_each(|_| rig.a.fill(&mut other, 0))?;
+        rig.a.fill(&mut out, value)?;
+        let stall = rig.stall(&rig.a)?;
+        assert!(out.to_vec()? == [value; N]);
+        assert!(value == 0 || !stall.has_ended());
+    }
+    Ok(())
+}
+
+fn an_empty_buffer_still_orders_the_work_that_declares_it() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut state, stall) = (rig.filled(0, 0)?, rig.stall(&rig.a)?);
+    for stream in [&rig.a, &rig.b] {
+        unsafe { stream.enqueue(&[Use::write(&mut state)], |_| ()) }?;
+    }
+    rig.b.synchronize()?;
+    assert!(stall.has_ended());
+    Ok(())
+}
+
 fn launching_from_many_streams_in_turn_asks_the_driver_nothing() -> Outcome {
     let (rig, mut lanes) = (Rig::new()?, Vec::new());
     let (x, y) = (rig.filled(1, 4)?, rig.filled(2, 4)?);
@@ -140,7 +167,7 @@ fn an_allocation_does_not_ask_about_each_dropped_graph() -> Outcome {
     assert!(asked <= 100 * 5 && Census::take().executables == 200, "{asked} questions");
     drop(gate);
     rig.ctx.synchronize()?;
-    assert!(comes_about(|| Census::take().executables == 0));
+    assert_eq!(Census::take().executables, 0);
     Ok(())
 }
 

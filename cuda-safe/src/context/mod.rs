@@ -33,7 +33,7 @@ pub use primary::PrimaryContextState;
 pub use profiler::ProfilerGuard;
 use raw::Ownership;
 pub(crate) use raw::{Current, RawContext, SMALLEST_PAGE};
-pub(crate) use release::{Block, BlockKind, Cost, PutOff, Release};
+pub(crate) use release::{Block, BlockKind, Cost, MOST_BLOCK_BYTES, PutOff, Release};
 
 use crate::device::Device;
 use crate::error::{CudaResult, call, refuse};

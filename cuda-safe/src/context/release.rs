@@ -9,12 +9,12 @@ use cuda_sys::{CUdeviceptr, Driver};
 
 use super::RawContext;
 use crate::error::CudaResult;
-use crate::runtime::{FREES, GRAPHS, Job, Worker, quietly};
+use crate::runtime::{FREES, quietly};
 use crate::sync::{Mutex, lock};
 
 /// What may be put off. Beyond these limits a thread of ours frees the oldest blocks, or all the code.
 const MOST_ITEMS: usize = 1024;
-const MOST_BLOCK_BYTES: usize = 512 << 20;
+pub(crate) const MOST_BLOCK_BYTES: usize = 512 << 20;
 const MOST_CODE_BYTES: usize = 64 << 20;
 
 /// Memory from the driver that another allocation of its kind can reuse.
@@ -45,8 +45,6 @@ pub(crate) enum BlockKind {
 #[derive(Clone, Copy)]
 pub(crate) enum Cost {
     Nothing,
-    /// The driver waits for any host closure that is running, so a thread of ours makes the free.
-    Closure,
     /// The driver waits for all running kernels, and gets about this many bytes back.
     Stall(usize),
     /// A stall, which reusing the block avoids.
@@ -85,12 +83,12 @@ impl Release {
 
     fn bytes(&self) -> usize {
         match self.cost {
-            Cost::Nothing | Cost::Closure => 0,
+            Cost::Nothing => 0,
             Cost::Stall(bytes) | Cost::StallOrReuse(Block { bytes, .. }) => bytes,
         }
     }
 
-    fn block(&self) -> Option<Block> {
+    pub(crate) fn block(&self) -> Option<Block> {
         match self.cost {
             Cost::StallOrReuse(block) => Some(block),
             _ => None,
@@ -104,7 +102,6 @@ pub(crate) struct PutOff {
     kept: Mutex<Kept>,
     /// What is over the limits.
     excess: Arc<Backlog>,
-    graphs: Arc<Backlog>,
 }
 
 #[derive(Default)]
@@ -137,23 +134,20 @@ impl List {
 
 impl PutOff {
     pub(super) fn new(context: &Arc<RawContext>) -> Arc<Self> {
-        let (kept, excess, graphs) = Default::default();
-        Arc::new(Self { context: Arc::clone(context), kept, excess, graphs })
+        let (kept, excess) = Default::default();
+        Arc::new(Self { context: Arc::clone(context), kept, excess })
     }
 
     /// Makes a free whose work has ended, or puts it off. It never waits.
     pub(crate) fn release(&self, item: Release) -> CudaResult<()> {
         match item.cost {
             Cost::Nothing => return self.excess.free(&self.context, item),
-            Cost::Closure => self.graphs.hand_to(&GRAPHS, &self.context, [item]),
-            _ if item.bytes() > MOST_BLOCK_BYTES => {
-                self.excess.hand_to(&FREES, &self.context, [item])
-            }
+            _ if item.bytes() > MOST_BLOCK_BYTES => self.excess.hand_over(&self.context, [item]),
             Cost::StallOrReuse(_) => {
                 let blocks = &mut lock(&self.kept).blocks;
                 blocks.push(item);
                 while blocks.is_over(MOST_BLOCK_BYTES) {
-                    self.excess.hand_to(&FREES, &self.context, blocks.remove(0));
+                    self.excess.hand_over(&self.context, blocks.remove(0));
                 }
             }
             // Modules share the driver's pages, so their sizes are right only when all go together.
@@ -161,7 +155,7 @@ impl PutOff {
                 let code = &mut lock(&self.kept).code;
                 code.push(item);
                 if code.is_over(MOST_CODE_BYTES) {
-                    self.excess.hand_to(&FREES, &self.context, mem::take(code).items);
+                    self.excess.hand_over(&self.context, mem::take(code).items);
                 }
             }
         }
@@ -193,13 +187,9 @@ impl PutOff {
 
     pub(super) fn free_all(&self) -> CudaResult<()> {
         let Kept { blocks, code } = mem::take(&mut *lock(&self.kept));
-        let failed =
-            [&self.graphs, &self.excess].map(|backlog| mem::take(&mut *lock(&backlog.failed)));
-        // A graph may hold code, so it goes first.
-        let graphs = self.graphs.clear();
-        self.excess
-            .add(&self.context, failed.into_iter().flatten().chain(blocks.items).chain(code.items));
-        graphs.and(self.excess.clear())
+        let failed = mem::take(&mut *lock(&self.excess.failed));
+        self.excess.add(&self.context, failed.into_iter().chain(blocks.items).chain(code.items));
+        self.excess.clear()
     }
 }
 
@@ -219,15 +209,14 @@ impl Backlog {
     }
 
     /// If the system has no thread to give, they wait for a trim.
-    fn hand_to(
+    fn hand_over(
         self: &Arc<Self>,
-        thread: &Worker<Job>,
         context: &Arc<RawContext>,
         items: impl IntoIterator<Item = Release>,
     ) {
         self.add(context, items);
         let backlog = Arc::clone(self);
-        _ = thread.start().map(|()| thread.send(Box::new(move || _ = backlog.clear())));
+        _ = FREES.start().map(|()| FREES.send(Box::new(move || _ = backlog.clear())));
     }
 
     fn clear(&self) -> CudaResult<()> {

@@ -53,7 +53,7 @@ impl Graph {
             })?;
         let handle = Handle::new(raw);
         // SAFETY: it is ours, and is retired behind its replays.
-        let destroy = Release::new(Cost::Closure, move |driver| unsafe {
+        let destroy = Release::new(Cost::Nothing, move |driver| unsafe {
             call!(driver.cuGraphExecDestroy(handle.get()))
         });
         let source = |plan| Source { graph: self.clone(), plan };

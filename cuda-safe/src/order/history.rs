@@ -7,12 +7,15 @@
 mod tests;
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 /// A history is tidied when it has done this much extra work, or as much as its size if that is more.
 const LEAST_SLACK: isize = if cfg!(test) { 0 } else { 6 };
+/// A use of more parts than this merges those that one lane has written, so that the next is cheap.
+const WIDE: usize = if cfg!(test) { 2 } else { 32 };
 /// Beyond this many unfinished parts, neighbours are merged and then wait for each other's users.
 const MOST_PARTS: usize = if cfg!(test) { 2 } else { 1 << 16 };
 
@@ -123,6 +126,14 @@ impl<L: Lane> Users<L> {
         self.add(access, lane, number)
     }
 
+    /// Whether the two have at most one lane that writes between them, and one that reads.
+    fn is_like(&self, other: &Self) -> bool {
+        iter::zip(&self.0, &other.0).all(|(ours, theirs)| {
+            let mut keys = ours.iter().chain(theirs).map(|step| step.lane.key());
+            keys.next().is_none_or(|first| keys.all(|key| key == first))
+        })
+    }
+
     /// Keeps the steps that `keep` accepts, and says whether there are any.
     fn retain(&mut self, mut keep: impl FnMut(&mut Step<L>) -> bool) -> bool {
         self.0.iter_mut().for_each(|list| list.retain(&mut keep));
@@ -223,6 +234,9 @@ impl<L: Lane> History<L> {
         } else {
             self.note_part(bytes, |users| users.note(access, lane, number, &follows));
         }
+        if self.parts.range(bytes.clone()).nth(WIDE).is_some() {
+            self.merge(bytes, |part, _, next| part.users.is_like(&next.users));
+        }
         if self.slack < 0 {
             self.tidy();
         }
@@ -265,24 +279,39 @@ impl<L: Lane> History<L> {
         };
         self.whole.retain(simplify);
         self.parts.retain(|_, part| part.users.retain(simplify));
-        let (too_many, mut at) = (self.parts.len() > MOST_PARTS, 0);
-        while let mut rest = self.parts.range(at..)
+        self.merge(&(0..usize::MAX), |part, start, next| {
+            part.end == start && part.users.0 == next.users.0
+        });
+        if self.parts.len() > MOST_PARTS {
+            let mut every_other = [true, false].into_iter().cycle();
+            self.merge(&(0..usize::MAX), |_, _, _| every_other.next() == Some(true));
+        }
+        let size = self.parts.values().map(|part| part.users.len()).sum::<usize>();
+        self.slack = LEAST_SLACK.max((size + self.whole.len()).min(2 * MOST_PARTS) as isize);
+    }
+
+    /// Offers `accept` each part that starts within `bytes`, with the next one and its start. Two
+    /// that it accepts become one, with the users of both, and the gap between them.
+    fn merge(
+        &mut self,
+        bytes: &Range<usize>,
+        mut accept: impl FnMut(&Part<L>, usize, &Part<L>) -> bool,
+    ) {
+        let mut at = bytes.start;
+        while let mut rest = self.parts.range(at..bytes.end)
             && let (Some((&start, part)), Some((&next, other))) = (rest.next(), rest.next())
         {
-            let is_same = part.end == next && part.users.0 == other.users.0;
-            at = if is_same { start } else { next };
-            if (is_same || too_many)
+            at = next;
+            if accept(part, next, other)
                 && let Some(Part { end, users }) = self.parts.remove(&next)
                 && let Some(part) = self.parts.get_mut(&start)
             {
-                part.end = end;
-                for (access, list) in [Access::Read, Access::Write].into_iter().zip(&users.0) {
+                (at, part.end) = (start, end);
+                for (access, list) in iter::zip([Access::Read, Access::Write], &users.0) {
                     list.iter()
                         .for_each(|step| _ = part.users.add(access, &step.lane, step.number));
                 }
             }
         }
-        let size = self.parts.values().map(|part| part.users.len()).sum::<usize>();
-        self.slack = LEAST_SLACK.max((size + self.whole.len()).min(2 * MOST_PARTS) as isize);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A mark after every operation would slow launches down. A mark that is made when another stream
 //! needs it stands for all that has been queued since. So a stream is marked before an operation
-//! that may hold it up for long and, for a while after it has handed memory over, before others too.
+//! that may hold it up for long, and after one that uses memory which has changed streams lately.
+//! New memory has no such past, so a stream that has handed memory over lately gets some marks too.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -16,6 +17,9 @@ const MARKS: u32 = 16;
 /// The first marks are spent on the next operations. These last ones are kept for operations that
 /// begin a burst: those that follow a wait by their thread, or its use of another stream.
 const KEPT_FOR_BURSTS: u32 = 8;
+
+/// Memory that has been handed over earns a mark after each of this many uses.
+const MARKED_USES: u16 = 256;
 
 // The timeline that this thread queued on last, or 0 if it has waited since.
 thread_local!(static LAST_USED: Cell<u64> = const { Cell::new(0) });
@@ -44,6 +48,21 @@ impl Credit {
     }
 }
 
+/// The marks that one record's uses may still ask for.
+#[derive(Default)]
+pub(super) struct RecordCredit(u16);
+
+impl RecordCredit {
+    pub(super) fn note_hand_over(&mut self) {
+        self.0 = MARKED_USES;
+    }
+
+    #[inline]
+    pub(super) fn spend(&mut self) -> bool {
+        self.0.checked_sub(1).map(|left| self.0 = left).is_some()
+    }
+}
+
 /// Ends this thread's burst.
 pub(crate) fn note_wait() {
     LAST_USED.set(0);
@@ -52,9 +71,9 @@ pub(crate) fn note_wait() {
 impl Timeline {
     /// Comes before each operation of the caller's, under the turn.
     #[inline]
-    pub(super) fn mark_in_advance(&self, may_block: bool) -> CudaResult<()> {
+    pub(super) fn mark_in_advance(&self, is_needed: bool) -> CudaResult<()> {
         let kept = if LAST_USED.replace(self.id) == self.id { KEPT_FOR_BURSTS } else { 0 };
-        if may_block {
+        if is_needed {
             return self.mark(self.last());
         }
         if self.credit.marks.load(Relaxed) > kept { self.spend_a_mark(kept) } else { Ok(()) }

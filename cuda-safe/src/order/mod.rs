@@ -66,6 +66,7 @@ mod streams;
 mod submit;
 mod timeline;
 mod waiting;
+mod watch;
 
 pub(crate) use capture::{Capture, CaptureScope, if_capturing, is_capturing, refuse_in_capture};
 pub(crate) use footprint::Footprint;
@@ -76,8 +77,8 @@ pub(crate) use queue::Queue;
 pub(crate) use record::Record;
 pub use resource::Use;
 pub(crate) use resource::{Located, Resource, disown, resource, sole};
-pub(crate) use retire::keeper;
 pub(crate) use streams::CaptureCount;
 pub(crate) use submit::Op;
 pub(crate) use timeline::{Point, Timeline};
 pub(crate) use waiting::{Effort, Waiting};
+pub(crate) use watch::keeper;

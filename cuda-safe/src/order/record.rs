@@ -6,6 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::capture::if_capturing;
+use super::marking::RecordCredit;
 use super::{Access, History, Pending, Timeline, Use};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
@@ -70,6 +71,7 @@ unsafe impl Sync for Record {}
 #[derive(Default)]
 pub(super) struct State {
     pub(super) history: History<Arc<Timeline>>,
+    pub(super) credit: RecordCredit,
     /// The host's guards.
     holds: Vec<(Range<usize>, Access)>,
     every_use_writes: bool,
@@ -196,6 +198,9 @@ impl Use<'_> {
         let state = records.open(record);
         change(state, &bytes);
         let pending = state.pending(&bytes, self.access);
+        if !pending.points().is_empty() {
+            state.credit.note_hand_over();
+        }
         drop(records);
         pending.points().iter().for_each(|point| point.lane.credit.note_hand_over());
         pending.wait()

@@ -90,7 +90,8 @@ impl<'a> Use<'a> {
     #[inline]
     pub(super) fn bytes_from(&self, origin: CUdeviceptr) -> Range<usize> {
         let start = self.address.saturating_sub(origin) as usize;
-        start..start.saturating_add(self.bytes)
+        // An empty buffer has no address. It can still stand for a library's state, and is ordered.
+        start..start.saturating_add(if self.address == 0 { self.bytes.max(1) } else { self.bytes })
     }
 
     pub(crate) fn addresses(&self) -> Range<usize> {
@@ -100,6 +101,9 @@ impl<'a> Use<'a> {
     /// Whether the two share memory, under one address or two.
     #[inline]
     pub(crate) fn overlaps(&self, other: &Use<'_>) -> bool {
+        if self.bytes == 0 || other.bytes == 0 {
+            return false;
+        }
         let meet = |a: Range<usize>, b: Range<usize>| a.start < b.end && b.start < a.end;
         let ((ours, here), (theirs, there)) = (self.locate(), other.locate());
         meet(self.addresses(), other.addresses())

@@ -1,6 +1,7 @@
 //! Queuing one operation.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuda_sys::Driver;
 
 use super::capture::{is_capturing, with_capture};
-use super::record::{Admitted, Records};
-use super::{Access, History, Pending, Point, Queue, Timeline, Use};
+use super::record::{Admitted, Records, State};
+use super::{Access, Pending, Point, Queue, Timeline, Use};
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::runtime::DeferDrops;
@@ -42,6 +43,8 @@ pub(super) struct TurnState {
     followed: Followed,
     /// Those of the present operation.
     uses: Vec<Admitted>,
+    /// Whether the last operation is to be marked before the next.
+    wants_mark: bool,
 }
 
 #[derive(Default)]
@@ -88,10 +91,11 @@ impl Queue {
         for used in uses {
             turn.state.uses.push(records.admit(context, &used)?);
         }
+        let wanted_mark = !is_housekeeping && mem::take(&mut turn.state.wants_mark);
         let number = turn.begin(records);
         if !is_housekeeping {
             self.last_work.store(number, Relaxed);
-            self.timeline.mark_in_advance(matches!(op, Op::Blocking))?;
+            self.timeline.mark_in_advance(wanted_mark || matches!(op, Op::Blocking))?;
         }
         if !turn.state.followed.conflicts.is_empty() && turn.follow_conflicts(&driver)? {
             // Only now may the records forget the uses that this one has been put behind.
@@ -154,13 +158,16 @@ impl Followed {
     #[cold]
     fn note_anew(
         &mut self,
-        history: &mut History<Arc<Timeline>>,
+        State { history, credit, .. }: &mut State,
         (bytes, access): (&Range<usize>, Access),
         (own, number): (&Arc<Timeline>, u64),
     ) {
         history.conflicts(bytes, access, |point| {
             if !Arc::ptr_eq(own, &point.lane) && !point.has_ended() {
                 self.conflicts.push(point.clone());
+                if !self.has(own, point) {
+                    credit.note_hand_over();
+                }
             }
         });
         history.note(bytes, access, (own, number), |point: &_| self.has(own, point));
@@ -187,13 +194,14 @@ impl Turn<'_> {
     /// Notes the uses in their records, and gathers their conflicts.
     #[inline(never)]
     fn note(&mut self, mut records: Records, number: u64) {
-        let (own, TurnState { followed, uses }) = (self.timeline, &mut *self.state);
+        let (own, TurnState { followed, uses, wants_mark }) = (self.timeline, &mut *self.state);
         for Admitted { record, bytes, access } in uses.iter() {
             // SAFETY: the list is emptied when the turn ends, and until then `submit` has the uses.
-            let history = &mut records.open(unsafe { &**record }).history;
-            if !history.renew(bytes, *access, (own, number)) {
-                followed.note_anew(history, (bytes, *access), (own, number));
+            let state = records.open(unsafe { &**record });
+            if !state.history.renew(bytes, *access, (own, number)) {
+                followed.note_anew(state, (bytes, *access), (own, number));
             }
+            *wants_mark |= state.credit.spend();
         }
     }
 

@@ -99,6 +99,19 @@ impl<T> Waiting<T> {
         lock(&self.state).items.values().flat_map(|(work, _)| work.points()).collect()
     }
 
+    /// The work of the item that has waited longest, among those that `filter` accepts.
+    pub(super) fn oldest(&self, filter: impl Fn(&T) -> bool) -> Option<Pending> {
+        let state = lock(&self.state);
+        let accepted = state.items.iter().filter(|(_, (_, item))| filter(item));
+        accepted.min_by_key(|(key, _)| key.2).map(|(_, (work, _))| work.clone())
+    }
+
+    /// Gives up on the items that are left, whose work can't be shown to have ended.
+    pub(super) fn leak(&self) {
+        let items = self.edit(|state| std::mem::take(&mut state.items));
+        items.into_values().for_each(|(_, item)| std::mem::forget(item));
+    }
+
     fn first_in(&self, lines: &std::ops::Range<Line>) -> Option<((Line, u64, u64), Option<Point>)> {
         let state = lock(&self.state);
         let (key, (work, _)) = state.items.range((lines.start, 0, 0)..).next()?;
@@ -113,10 +126,8 @@ impl<T> Waiting<T> {
     }
 }
 
-/// What is still waiting can't be shown to be idle, so it is leaked.
 impl<T> Drop for Waiting<T> {
     fn drop(&mut self) {
-        let state = self.state.get_mut().unwrap_or_else(|poison| poison.into_inner());
-        std::mem::take(&mut state.items).into_values().for_each(|(_, item)| std::mem::forget(item));
+        self.leak();
     }
 }

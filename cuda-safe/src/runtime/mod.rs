@@ -11,7 +11,7 @@ use cuda_sys::Driver;
 
 pub(crate) use drops::{DeferDrops, Restriction, quietly, when_allowed};
 pub(crate) use wake::Signal;
-pub(crate) use workers::{DROPS, FREES, GRAPHS, Job, WATCHES, Worker, in_callback};
+pub(crate) use workers::{DROPS, FREES, Job, WATCHES, in_callback};
 
 use crate::error::{CudaResult, call, refuse};
 

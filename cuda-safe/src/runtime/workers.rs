@@ -14,8 +14,6 @@ pub(crate) type Job = Box<dyn FnOnce() + Send>;
 pub(crate) static DROPS: Worker<Job> = Worker::new("cuda-safe-drop", run_jobs);
 /// Makes the frees in which the driver waits for the GPU.
 pub(crate) static FREES: Worker<Job> = Worker::new("cuda-safe-free", run_jobs);
-/// Destroys instantiated graphs, in which the driver waits for any host closure that is running.
-pub(crate) static GRAPHS: Worker<Job> = Worker::new("cuda-safe-graph", run_jobs);
 /// Asks the driver whether the work that destructors wait for has ended.
 pub(crate) static WATCHES: Worker<Job> = Worker::new("cuda-safe-watch", run_jobs);
 

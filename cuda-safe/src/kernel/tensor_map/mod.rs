@@ -19,7 +19,7 @@ use crate::order::{Access, Resource, Use};
 /// and compute capability 9.0.
 ///
 /// `&map` goes into a launch by value, as a `const __grid_constant__ CUtensorMap`, and counts as a
-/// read of the buffer. The map keeps the buffer's memory alive, as a graph does. It doesn't borrow
+/// read of the bytes that the tensor spans. The map keeps the buffer's memory alive, as a graph does. It doesn't borrow
 /// it, so a launch is refused if that memory has since been unmapped, or is asleep or closed.
 ///
 /// ```no_run
@@ -44,7 +44,7 @@ pub struct TensorMap {
     bytes: usize,
 }
 
-/// A [`TensorMap`] that kernels can also store through: `&mut map` counts as a write of the buffer.
+/// A [`TensorMap`] that kernels can also store through: `&mut map` counts as a write.
 #[derive(Clone, Debug)]
 pub struct TensorMapMut(TensorMap);
 

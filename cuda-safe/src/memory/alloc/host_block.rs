@@ -57,6 +57,7 @@ impl HostBlock {
             return Ok((Self::new(context, None), true));
         }
         let what = if kind == BlockKind::Managed { "managed memory" } else { "pinned host memory" };
+        context.wait_for_dropped_blocks()?;
         context.allocate(bytes, what, || {
             let (block, is_fresh) = obtain_block(context, kind, bytes)?;
             let mut memory = Self::new(context, Some(block));
@@ -78,6 +79,8 @@ impl HostBlock {
         bytes: usize,
     ) -> CudaResult<Self> {
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        context.wait_for_dropped_blocks()?;
+        context.put_off().free_excess();
         context.allocate(bytes, "pinned host memory", || {
             let driver = context.raw().enter_relaxed()?;
             // SAFETY: the caller vouches for the memory.
@@ -135,7 +138,9 @@ pub(in crate::memory) fn obtain_block(
     {
         return Ok((block, false));
     }
-    context.put_off().free_excess();
+    if !matches!(kind, BlockKind::SharedSlots | BlockKind::OwnSlots) {
+        context.put_off().free_excess();
+    }
     let (driver, mut address, mut host) = (context.raw().enter_relaxed()?, 0, ptr::null_mut());
     let combined = if kind == BlockKind::WriteCombined { CU_MEMHOSTALLOC_WRITECOMBINED } else { 0 };
     // SAFETY: either call writes one address, of `bytes` bytes that are then ours alone.

@@ -62,6 +62,14 @@ fn the_number_of_parts_is_bounded() {
     }
 }
 
+#[test]
+fn a_wide_read_merges_one_lane_s_scattered_writes() {
+    let mut history = History::default();
+    (0..2).for_each(|at| history.note(&(4 * at..4 * at + 1), Write, (&1, at as u64), |_: &_| true));
+    history.note(&(0..8), Read, (&1, 2), |_: &_| true);
+    assert_eq!((history.parts.len(), conflicts(&history, 0..1, Read)), (1, vec![(1, 1)]));
+}
+
 fn any_use() -> impl Strategy<Value = (Range<usize>, Access, usize, bool)> {
     let bytes =
         prop_oneof![Just(0..BYTES), (0..=BYTES, 0..=BYTES).prop_map(|(a, b)| a.min(b)..a.max(b))];
