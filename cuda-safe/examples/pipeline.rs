@@ -46,7 +46,6 @@ fn pipeline(steps: &mut Steps) -> Outcome {
     let numbers = scale::numbers(CHUNKS * len);
     let input = PinnedBuffer::from_slice(&context, &numbers)?;
     let mut output = PinnedBuffer::zeroed(&context, input.len())?;
-    // Each is a buffer of its own: halves of one would share its order, and take turns.
     let buffer = || DeviceBuffer::alloc(&a, len);
     let mut slots = [Slot { x: buffer()?, y: buffer()? }, Slot { x: buffer()?, y: buffer()? }];
     steps.done(format_args!("Made {CHUNKS} chunks of {len} floats, in pinned memory"));
