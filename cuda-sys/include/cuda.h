@@ -841,6 +841,7 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 4.2 */ CUresult cuCtxSetSharedMemConfig(CUsharedconfig config);
 /** 5.5 */ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
 /** 2.0 */ CUresult cuCtxSynchronize(void);
+/** 12.5 */ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 
 /** 4.0 */ CUresult cuProfilerStart(void);
 /** 4.0 */ CUresult cuProfilerStop(void);
@@ -856,12 +857,14 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 12.4 */ CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *descriptor, CUdevResource *resources, unsigned count);
 /** 12.4 */ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc descriptor, CUdevice device, unsigned flags);
 /** 12.4 */ CUresult cuGreenCtxDestroy(CUgreenCtx green);
+/** 12.4 */ CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource *resource, CUdevResourceType type);
 /** 12.5 */ CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags, int priority);
 
 /** 5.5 */ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority);
 /** 4.0 */ CUresult cuStreamDestroy_v2(CUstream stream);
 /** 5.5 */ CUresult cuStreamGetPriority(CUstream stream, int *priority);
 /** 9.2 */ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context);
+/** 12.5 */ CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *context, CUgreenCtx *green);
 /** 2.0 */ CUresult cuStreamQuery(CUstream stream);
 /** 2.0 */ CUresult cuStreamSynchronize(CUstream stream);
 /** 3.2 */ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);

@@ -83,6 +83,10 @@ typedef enum cudnnSoftmaxMode_t {
     CUDNN_SOFTMAX_MODE_CHANNEL = 1,
 } cudnnSoftmaxMode_t;
 
+typedef enum cudnnNanPropagation_t {
+    CUDNN_PROPAGATE_NAN = 1,
+} cudnnNanPropagation_t;
+
 typedef enum cudnnConvolutionMode_t {
     CUDNN_CROSS_CORRELATION = 1,
 } cudnnConvolutionMode_t;
@@ -148,6 +152,7 @@ typedef enum cudnnBackendAttributeType_t {
     CUDNN_TYPE_VOID_PTR = 6,
     CUDNN_TYPE_CONVOLUTION_MODE = 7,
     CUDNN_TYPE_HEUR_MODE = 8,
+    CUDNN_TYPE_NAN_PROPOGATION = 10,
     CUDNN_TYPE_NUMERICAL_NOTE = 11,
     CUDNN_TYPE_POINTWISE_MODE = 14,
     CUDNN_TYPE_BACKEND_DESCRIPTOR = 15,
@@ -159,6 +164,7 @@ typedef enum cudnnBackendAttributeType_t {
 typedef enum cudnnBackendAttributeName_t {
     CUDNN_ATTR_POINTWISE_MODE = 0,
     CUDNN_ATTR_POINTWISE_MATH_PREC = 1,
+    CUDNN_ATTR_POINTWISE_NAN_PROPAGATION = 2,
     CUDNN_ATTR_POINTWISE_ELU_ALPHA = 6,
     CUDNN_ATTR_POINTWISE_SWISH_BETA = 8,
     CUDNN_ATTR_CONVOLUTION_COMP_TYPE = 100,
@@ -207,6 +213,7 @@ typedef enum cudnnBackendAttributeName_t {
     CUDNN_ATTR_RESAMPLE_PRE_PADDINGS = 1704,
     CUDNN_ATTR_RESAMPLE_STRIDES = 1705,
     CUDNN_ATTR_RESAMPLE_WINDOW_DIMS = 1706,
+    CUDNN_ATTR_RESAMPLE_NAN_PROPAGATION = 1707,
     CUDNN_ATTR_RESAMPLE_PADDING_MODE = 1708,
     CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC = 1710,
     CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC = 1711,

@@ -31,6 +31,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_captured_closure_runs_at_each_replay),
         case!(another_context_is_refused),
         case!(any_call_of_a_capture_can_fail).simulated(|sim| sim).leaking(),
+        case!(zeroed_memory_is_clear_at_once_and_at_each_replay),
     ]
 }
 
@@ -321,4 +322,23 @@ fn any_call_of_a_capture_can_fail() -> Outcome {
         assert_eq!(*out.read()?, [4; 8]);
         Ok(())
     })
+}
+
+fn zeroed_memory_is_clear_at_once_and_at_each_replay() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut first, mut kept) = (rig.filled(0, 1)?, Vec::new());
+    drop([rig.filled(7, N)?, rig.filled(7, 2 * N)?]);
+    let graph = rig.a.capture(|s| {
+        s.fill(&mut first, 1)?;
+        kept = vec![DeviceBuffer::<u32>::zeroed(s, N)?, DeviceBuffer::zeroed(s, 2 * N + 1)?];
+        Ok(())
+    })?;
+    let graph = graph.instantiate()?;
+    for x in &mut kept {
+        assert!(x.to_vec()? == vec![0; x.len()]);
+    }
+    kept.iter_mut().try_for_each(|x| x.fill(3))?;
+    rig.a.replay(&graph)?;
+    assert!(kept.iter().all(|x| x.to_vec().unwrap() == vec![0; x.len()]));
+    Ok(())
 }

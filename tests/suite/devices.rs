@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         case!(several_devices_are_told_apart).simulated(|sim| sim.devices(3)),
         case!(what_an_old_driver_lacks_says_what_it_needs)
             .simulated(|sim| sim.driver_version(11020)),
+        case!(a_mig_instance_is_named_as_one).simulated(|sim| sim.driver_version(11040).mig(true)),
     ]
 }
 
@@ -45,6 +46,7 @@ fn a_device_describes_itself() -> Outcome {
 fn several_devices_are_told_apart() -> Outcome {
     let [first, _, last] = Device::list()?[..] else { panic!("not three devices") };
     assert_ne!(first.uuid()?, last.uuid()?);
+    assert!(first.uuid()?.to_string().starts_with("GPU-"));
     let (here, there) = (Rig::new()?, Rig::of(Context::primary(&last)?)?);
     assert_eq!(there.ctx.device(), last);
     let mut far = there.filled(7, 4)?;
@@ -60,5 +62,11 @@ fn what_an_old_driver_lacks_says_what_it_needs() -> Outcome {
     let spin = rig.module.get_function("spin")?;
     fails(raw!(cuFuncGetParamInfo(spin.as_raw(), 0, &mut 0, &mut 0)), code, &["ParamInfo", "12.4"]);
     assert_eq!(spin.parameter_sizes(), None);
+    Ok(())
+}
+
+fn a_mig_instance_is_named_as_one() -> Outcome {
+    let uuid = Device::get(0)?.uuid()?;
+    assert!(uuid.is_mig() && uuid.to_string().starts_with("MIG-"), "{uuid}");
     Ok(())
 }

@@ -11,6 +11,7 @@ use cuda_safe::prelude::*;
 use cuda_safe::sys::dlpack::{
     DLDataType, DLDevice, DLDeviceType, DLManagedTensorVersioned as Tensor, DLPackVersion, DLTensor,
 };
+use cuda_safe::sys::{CUstream, CUstreamCaptureMode};
 
 use crate::harness::*;
 
@@ -27,6 +28,11 @@ pub fn tests() -> Vec<Test> {
         case!(only_a_dense_tensor_of_the_right_type_is_viewed),
         case!(a_refused_tensor_stays_the_callers),
         case!(streams_are_named_as_the_protocol_says),
+        case!(a_deleter_needs_no_consumer_stream),
+        case!(a_deleter_leaves_its_consumers_capture_alone),
+        case!(a_capture_puts_off_the_use_of_what_came_back),
+        case!(exports_that_come_back_are_freed_with_no_trim),
+        case!(managed_memory_is_imported_on_any_gpu).simulated(|sim| sim.devices(2)),
     ]
 }
 
@@ -293,5 +299,95 @@ fn streams_are_named_as_the_protocol_says() -> Outcome {
     for (number, word) in [(-1, "-1"), (0, "stream 0"), (2, "per-thread")] {
         fails(named(Some(number)), ErrorCode::InvalidHandle, &[word]);
     }
+    Ok(())
+}
+
+/// Exports `x` to a stream of the consumer's own, which then sets it to 9 behind a stall.
+fn written_by_a_consumer(
+    rig: &Rig,
+    x: &mut DeviceBuffer<u32>,
+) -> Outcome<(NonNull<Tensor>, CUstream, Stall)> {
+    let raw = Stream::new(&rig.ctx)?.into_raw()?;
+    let consumer =
+        unsafe { dlpack::consumer_stream(&rig.ctx, Some(raw.expose_provenance() as _)) }?;
+    let tensor = unsafe { Export::write(x).hand_to::<Tensor>(&consumer) }?;
+    let stall = rig.stall(&consumer)?;
+    raw!(cuMemsetD32Async(address(tensor), 9, 16, raw))?;
+    Ok((tensor, raw, stall))
+}
+
+fn a_deleter_needs_no_consumer_stream() -> Outcome {
+    let rig = Rig::new()?;
+    let mut x = rig.filled(0, 16)?;
+    let (tensor, raw, _) = written_by_a_consumer(&rig, &mut x)?;
+    raw!(cuStreamDestroy_v2(raw))?;
+    delete(tensor);
+    assert_eq!(x.to_vec()?, [9; 16]);
+    Ok(())
+}
+
+fn a_deleter_leaves_its_consumers_capture_alone() -> Outcome {
+    let rig = Rig::new()?;
+    for is_dropped_first in [false, true] {
+        let (mut x, mut graph) = (rig.filled(0, 16)?, ptr::null_mut());
+        let (tensor, raw, stall) = written_by_a_consumer(&rig, &mut x)?;
+        let x = (!is_dropped_first).then_some(x);
+        raw!(cuStreamBeginCapture_v2(raw, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL))?;
+        delete(tensor);
+        raw!(cuStreamEndCapture(raw, &mut graph))?;
+        stall.assert_pending();
+        match x {
+            Some(x) => assert_eq!(x.to_vec()?, [9; 16]),
+            None => assert_eq!(rig.filled(1, 16)?.to_vec()?, [1; 16]),
+        }
+        rig.ctx.trim()?;
+        assert!(stall.has_ended());
+        raw!(cuGraphDestroy(graph))?;
+        raw!(cuStreamDestroy_v2(raw))?;
+    }
+    Ok(())
+}
+
+fn a_capture_puts_off_the_use_of_what_came_back() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, mut gone, mut y) = (rig.filled(0, 16)?, rig.filled(0, 16)?, rig.filled(0, 16)?);
+    let loans = [written_by_a_consumer(&rig, &mut x)?, written_by_a_consumer(&rig, &mut gone)?];
+    let graph = rig.a.capture(|s| {
+        s.fill(&mut y, 1)?;
+        drop(gone);
+        loans.iter().for_each(|loan| delete(loan.0));
+        let outside = thread::scope(|scope| scope.spawn(|| x.to_vec()).join().unwrap());
+        fails(outside, ErrorCode::StreamCaptureUnsupported, &["given back"]);
+        drop(DeviceBuffer::<u8>::alloc(s, 5)?);
+        rig.ctx.trim()?;
+        s.copy(&mut y, &x)
+    })?;
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!(y.to_vec()?, [9; 16]);
+    Ok(loans.into_iter().try_for_each(|loan| raw!(cuStreamDestroy_v2(loan.1)))?)
+}
+
+fn exports_that_come_back_are_freed_with_no_trim() -> Outcome {
+    needs_driver(11, 3)?;
+    let rig = Rig::new()?;
+    let consumer = unsafe { Stream::borrow_raw(&rig.ctx, rig.b.as_raw()) }?;
+    for _ in 0..40 {
+        let x = DeviceBuffer::<u8>::alloc(&rig.a, 16 * MIB)?;
+        let tensor = unsafe { Export::read(&x).hand_to::<Tensor>(&consumer) }?;
+        drop(x);
+        delete(tensor);
+        consumer.synchronize()?;
+    }
+    let reserved = rig.ctx.pool_usage()?.reserved;
+    assert!(reserved <= 128 * MIB, "{reserved}");
+    Ok(())
+}
+
+fn managed_memory_is_imported_on_any_gpu() -> Outcome {
+    let ctx = Context::primary(&Device::get(1)?)?;
+    let Produced { mut tensor, deleted } = produce(&ctx, &[4], None)?;
+    unsafe { tensor.as_mut() }.dl_tensor.device.device_type = DLDeviceType::kDLCUDAManaged;
+    drop(unsafe { Import::new(&Stream::new(&ctx)?, tensor) }?);
+    assert!(comes_about(|| deleted.load(SeqCst)));
     Ok(())
 }

@@ -18,7 +18,7 @@ pub fn tests() -> Vec<Test> {
         case!(overlapping_copies_are_refused),
         case!(enqueued_work_is_ordered_even_if_it_panics),
         case!(enqueued_work_cannot_call_back_in_but_can_drop),
-        case!(a_capturing_borrowed_stream_is_refused),
+        case!(a_capturing_borrowed_stream_is_refused_and_nothing_changes),
         case!(housekeeping_does_not_ruin_a_foreign_capture),
     ]
 }
@@ -136,26 +136,59 @@ fn enqueued_work_cannot_call_back_in_but_can_drop() -> Outcome {
     Ok(())
 }
 
-/// Captures a stream of another library's around `work`, in the strictest mode.
-fn under_capture(ctx: &Context, work: impl FnOnce(CUstream) -> Outcome) -> Outcome {
+/// Captures a stream of another library's around `work`, in the strictest mode. The capture must
+/// stay intact and empty.
+pub fn under_capture(ctx: &Context, work: impl FnOnce(CUstream) -> Outcome) -> Outcome {
     let (raw, mut graph) = (foreign_stream(ctx)?, ptr::null_mut());
     raw!(cuStreamBeginCapture_v2(raw, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL))?;
     let outcome = work(raw);
     raw!(cuStreamEndCapture(raw, &mut graph))?;
+    let mut nodes = 0;
+    raw!(cuGraphGetNodes(graph, ptr::null_mut(), &mut nodes))?;
+    assert_eq!(nodes, 0);
     raw!(cuGraphDestroy(graph))?;
     raw!(cuStreamDestroy_v2(raw))?;
     outcome
 }
 
-fn a_capturing_borrowed_stream_is_refused() -> Outcome {
+fn a_capturing_borrowed_stream_is_refused_and_nothing_changes() -> Outcome {
     let rig = Rig::new()?;
-    let mut x = rig.filled(0, 4)?;
+    let (mut x, mut y, mut host) = (rig.filled(0, 4)?, rig.filled(2, 4)?, [7_u32; 4]);
+    let (mut pinned, event) = (PinnedBuffer::zeroed(&rig.ctx, 4)?, Event::new(&rig.ctx)?);
+    let graph = rig.a.capture(|s| s.fill(&mut x, 1))?.instantiate()?;
+    let file = std::fs::File::open(std::env::current_exe()?)?;
     under_capture(&rig.ctx, |raw| {
-        let borrowed = unsafe { Stream::borrow_raw(&rig.ctx, raw) }?;
-        fails(borrowed.fill(&mut x, 1), ErrorCode::StreamCaptureUnsupported, &["capturing"]);
-        fails(DeviceBuffer::<u8>::alloc(&borrowed, 1), ErrorCode::StreamCaptureUnsupported, &[]);
+        let s = &unsafe { Stream::borrow_raw(&rig.ctx, raw) }?;
+        for outcome in [
+            s.fill(&mut x, 1),
+            s.copy(&mut x, &y),
+            s.copy(&mut x, &host),
+            s.copy(&mut host, &x),
+            s.copy(&mut pinned, &host),
+            s.copy_2d(&mut x, 2, &host, 2, (2, 2)),
+            s.upload_file(&mut x, &file, 0, |_, _| ()),
+            rig.affine(s, &x, &mut y, (1, 0)),
+            DeviceBuffer::<u8>::alloc(s, 1).map(drop),
+            DeviceBuffer::<u8>::zeroed(s, 1).map(drop),
+            DeviceBuffer::from_slice(s, &host).map(drop),
+            s.synchronize(),
+            s.is_idle().map(drop),
+            s.record(&event),
+            s.wait(&event),
+            s.completion().map(drop),
+            s.run_on_host(|| ()),
+            s.replay(&graph),
+            s.capture(|s| s.fill(&mut x, 1)).map(drop),
+            unsafe { s.enqueue(&[], |_| ()) },
+            unsafe { View::<u32>::from_raw_parts(s, y.as_raw(), 4) }.map(drop),
+        ] {
+            fails(outcome, ErrorCode::StreamCaptureUnsupported, &["capturing"]);
+        }
         Ok(())
-    })
+    })?;
+    assert_eq!((x.to_vec()?, y.to_vec()?, host), (vec![0; 4], vec![2; 4], [7; 4]));
+    assert_eq!(*pinned.read()?, [0; 4]);
+    Ok(())
 }
 
 fn housekeeping_does_not_ruin_a_foreign_capture() -> Outcome {

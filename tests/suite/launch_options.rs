@@ -2,7 +2,9 @@
 
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
-use cuda_safe::{ContextFlags, DeviceAttribute, ErrorCode, FunctionAttribute, GraphBuilder, Task};
+use cuda_safe::{
+    ContextFlags, DeviceAttribute, ErrorCode, FunctionAttribute, GraphBuilder, GreenContext, Task,
+};
 
 use crate::harness::*;
 
@@ -24,6 +26,7 @@ pub fn tests() -> Vec<Test> {
         case!(an_early_start_overlaps_on_a_stream_and_in_a_graph),
         case!(an_old_driver_names_what_each_option_needs)
             .simulated(|sim| sim.driver_version(11020)),
+        case!(a_cooperative_grid_counts_a_green_streams_multiprocessors).alone(),
     ]
 }
 
@@ -288,5 +291,37 @@ fn an_old_driver_names_what_each_option_needs() -> Outcome {
     }
     fails(count.max_cluster_size(one), old, &["11.8"]);
     fails(count.attribute(FunctionAttribute::RequiredClusterWidth), old, &["11.8"]);
+    Ok(())
+}
+
+fn a_cooperative_grid_counts_a_green_streams_multiprocessors() -> Outcome {
+    needs_driver(12, 5)?;
+    let rig = Rig::of(Context::primary(&Device::get(0)?)?)?;
+    let (mirror, part) =
+        (mirror_in(&rig.ctx)?, GreenContext::split(&rig.ctx, 1, 16)?.parts.remove(0));
+    let (ours, whole) = (part.stream()?, mirror.max_cooperative_grid(128, 0)?);
+    assert_eq!(mirror.max_cooperative_grid_on(&rig.a, 128, 0)?, whole);
+    let all = rig.ctx.device().attribute(DeviceAttribute::MultiprocessorCount)? as u32;
+    fails(
+        unsafe { Stream::from_raw(&rig.ctx, ours.as_raw()) },
+        ErrorCode::NotSupported,
+        &["green"],
+    );
+    for stream in [&ours, &unsafe { Stream::borrow_raw(&rig.ctx, ours.as_raw()) }?] {
+        let most = mirror.max_cooperative_grid_on(stream, 128, 0)?;
+        assert_eq!(most * all, whole * part.multiprocessors());
+        let mut slots = rig.filled(0, most as usize + 2)?;
+        let mut out = rig.filled(0, most as usize + 1)?;
+        let mut run = |blocks| unsafe {
+            stream.launch(
+                &mirror,
+                Launch::new(blocks, 128).cooperative(),
+                (&mut slots, &mut out, 5),
+            )
+        };
+        fails(run(most + 1), ErrorCode::CooperativeLaunchTooLarge, &[&format!("the {most} ")]);
+        run(most)?;
+        assert_eq!(out.slice(..most as usize)?.to_vec()?, mirrored(5, most));
+    }
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! Functions, launches and globals.
 
 use cuda_safe::prelude::*;
+use cuda_safe::sys::CUresult;
 use cuda_safe::{CacheConfig, DeviceAttribute, ErrorCode, FunctionAttribute, KernelArg};
+use cuda_safe_sim as sim;
 
 use crate::harness::*;
 
@@ -17,6 +19,11 @@ pub fn tests() -> Vec<Test> {
         case!(a_missing_name_is_in_the_error),
         case!(globals_are_ordered_with_launches),
         case!(a_dropped_module_finishes_its_stalled_kernel),
+        case!(every_list_of_uses_is_ordered),
+        case!(a_driver_that_needs_a_current_context_is_given_one)
+            .simulated(|sim| sim.driver_version(13000)),
+        case!(the_newer_launch_call_waits_for_its_publication)
+            .simulated(|sim| sim.driver_version(11070)),
     ]
 }
 
@@ -173,5 +180,52 @@ fn a_dropped_module_finishes_its_stalled_kernel() -> Outcome {
     stall.assert_pending();
     rig.ctx.trim()?;
     assert_eq!(out.to_vec()?, [9]);
+    Ok(())
+}
+
+fn every_list_of_uses_is_ordered() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut target, other, mut out) = (rig.filled(0, 1)?, rig.filled(0, 1)?, rig.filled(0, 1)?);
+    let table = DeviceBuffer::from_slice(&rig.a, &[target.as_raw()])?;
+    let (follow, stall) = (rig.module.get_function("follow")?, rig.stall(&rig.a)?);
+    rig.a.fill(&mut target, 7)?;
+    let (first, later) = ([Use::read(&target)], [Use::read(&other)]);
+    let launch = (1..8).fold(Launch::new(1, 1).uses(&first), |launch, _| launch.uses(&later));
+    let refused = unsafe { rig.b.launch(&follow, launch.uses(&later), (&table, &mut out)) };
+    fails(refused, ErrorCode::InvalidValue, &["8 lists", "not 9"]);
+    // The table is taken as ready, so that only the first list orders the launch.
+    unsafe { rig.b.launch(&follow, launch, (table.as_raw(), &mut out)) }?;
+    stall.assert_pending();
+    assert_eq!(out.to_vec()?, [7]);
+    Ok(())
+}
+
+fn a_driver_that_needs_a_current_context_is_given_one() -> Outcome {
+    type Work = fn(&Rig, &DeviceBuffer<u32>, &mut DeviceBuffer<u32>) -> CudaResult<()>;
+    let calls: [(&str, Work); 3] = [
+        ("cuLaunchKernelEx", |rig, x, y| rig.affine(&rig.a, x, y, (1, 0))),
+        ("cuMemcpyDtoDAsync", |rig, x, y| rig.a.copy(y, x)),
+        ("cuStreamSynchronize", |rig, x, y| rig.a.copy(y, x).and_then(|()| rig.a.synchronize())),
+    ];
+    for (name, work) in calls {
+        let rig = Rig::new()?;
+        let (x, mut y) = (rig.filled(3, 4)?, rig.filled(0, 4)?);
+        sim::fail_next(name, CUresult::CUDA_ERROR_INVALID_CONTEXT);
+        work(&rig, &x, &mut y)?;
+        assert!(!sim::clear_failures());
+        assert_eq!(y.to_vec()?, [3; 4]);
+        let pushes = sim::calls_to("cuCtxPushCurrent");
+        (0..100).try_for_each(|_| rig.affine(&rig.a, &x, &mut y, (1, 0)))?;
+        assert!(sim::calls_to("cuCtxPushCurrent") - pushes >= 100);
+    }
+    Ok(())
+}
+
+fn the_newer_launch_call_waits_for_its_publication() -> Outcome {
+    let rig = Rig::new()?;
+    let (x, mut y) = (rig.filled(3, 4)?, rig.filled(0, 4)?);
+    rig.affine(&rig.a, &x, &mut y, (2, 0))?;
+    assert!(cuda_safe::try_driver()?.cuLaunchKernelEx.is_some());
+    assert_eq!((y.to_vec()?, sim::calls_to("cuLaunchKernelEx")), (vec![6; 4], 0));
     Ok(())
 }

@@ -31,6 +31,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_file_is_uploaded_from_an_offset_into_a_view),
         case!(a_long_upload_reports_its_progress),
         case!(a_short_file_gives_both_sizes_and_writes_nothing),
+        case!(no_buffer_is_given_a_copys_slots),
     ]
 }
 
@@ -225,5 +226,19 @@ fn a_short_file_gives_both_sizes_and_writes_nothing() -> Outcome {
     unreadable.set_len(40)?;
     fails(upload(&unreadable, 0), ErrorCode::OperatingSystem, &["reading 40 bytes"]);
     assert_eq!(x.to_vec()?, [0; 10]);
+    Ok(())
+}
+
+fn no_buffer_is_given_a_copys_slots() -> Outcome {
+    const SECRET: u32 = 0x5ec2_e75e;
+    let rig = Rig::new()?;
+    rig.ctx.set_staging(Staging::new().threads(2).threshold(0))?;
+    for len in [100, 100_000, N] {
+        DeviceBuffer::from_slice(&rig.a, &vec![SECRET; len])?.to_vec()?;
+    }
+    let sizes = (10..=20).flat_map(|power| [1 << power; 3]);
+    let all: CudaResult<Vec<_>> =
+        sizes.map(|len| PinnedBuffer::<u32>::alloc(&rig.ctx, len)).collect();
+    assert!(all?.iter().all(|buffer| !buffer.read().unwrap().contains(&SECRET)));
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::{
     CUdevResource, CUdevResourceType, CUgreenCtx, CUgreenCtx_st, CUgreenCtxCreate_flags, CUstream,
-    CUstream_flags,
+    CUstream_flags, Driver,
 };
 
 use super::{Context, Cost, RawContext, Release};
@@ -65,6 +65,17 @@ fn multiprocessors(resource: &CUdevResource) -> u32 {
     }
     // SAFETY: the type says which member of the union is set.
     unsafe { resource.__bindgen_anon_1.sm.smCount }
+}
+
+/// # Safety
+///
+/// The green context is alive.
+pub(crate) unsafe fn multiprocessors_of(driver: &Driver, green: CUgreenCtx) -> CudaResult<u32> {
+    let (mut resource, kind) =
+        (CUdevResource::default(), CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+    // SAFETY: the call writes one resource.
+    unsafe { call!(driver.cuGreenCtxGetDevResource(green, &mut resource, kind)) }?;
+    Ok(multiprocessors(&resource))
 }
 
 impl GreenContext {

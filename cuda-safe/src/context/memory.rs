@@ -71,7 +71,12 @@ impl Context {
         if patience == Patience::MayWait {
             outcome = outcome.and(self.0.put_off.free_all());
         }
-        self.caches().iter().map(|cache| cache.trim(self, patience)).fold(outcome, Result::and)
+        let trims = self.caches().into_iter().map(|cache| cache.trim(self, patience));
+        trims.fold(outcome, Result::and).or_else(|error| match (error.code(), error.call()) {
+            // What a capture keeps us from waiting for stays until the next trim.
+            (ErrorCode::StreamCaptureUnsupported, None) => Ok(()),
+            _ => Err(error),
+        })
     }
 
     pub(crate) fn collect_caches(&self, patience: Patience) -> CudaResult<()> {

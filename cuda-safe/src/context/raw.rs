@@ -2,13 +2,14 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::{CUcontext, CUctx_st, CUstreamCaptureMode, Driver};
 
 use crate::device::Device;
-use crate::error::{CudaResult, call};
+use crate::error::{CudaError, CudaResult, ErrorCode, call};
 use crate::runtime::driver_version;
 use crate::runtime::{self, quietly, when_allowed};
 use crate::util::{Handle, lock};
@@ -34,8 +35,8 @@ pub(crate) struct RawContext {
     page: Option<usize>,
     /// The device's memory in bytes, if that could be read.
     pub(super) total_memory: Option<usize>,
-    /// Whether calls on a created stream are known to work with no context current.
-    streams_suffice: bool,
+    /// Whether calls on a created stream have worked with no context current.
+    streams_suffice: AtomicBool,
     ownership: Mutex<Ownership>,
 }
 
@@ -50,6 +51,7 @@ impl RawContext {
         let streams_suffice = driver_version().is_ok_and(|version| version.major >= 13)
             && page.is_some_and(|page| page as u64 >= SMALLEST_PAGE);
         let (handle, ownership) = (Handle::new(raw), Mutex::new(ownership));
+        let streams_suffice = streams_suffice.into();
         let total_memory = device.total_memory().ok();
         Self { handle, device, driver, page, total_memory, streams_suffice, ownership }
     }
@@ -81,7 +83,39 @@ impl RawContext {
     /// `needs_only_a_stream`. When threads contend, a push costs a sixth of a launch.
     #[inline]
     pub(crate) fn enter_unless(&self, needs_only_a_stream: bool) -> CudaResult<Current> {
-        Current::new(self.driver, self.handle.get(), needs_only_a_stream & self.streams_suffice)
+        let none_will_do = needs_only_a_stream & self.streams_suffice.load(Relaxed);
+        Current::new(self.driver, self.handle.get(), none_will_do)
+    }
+
+    /// Makes a call for which [`enter_unless`](Self::enter_unless) may have pushed nothing. No driver
+    /// promises to take that, so a refusal is tried again with the context current.
+    #[inline(always)]
+    pub(crate) fn or_when_current(
+        &self,
+        call: impl Fn() -> CudaResult<()> + Copy,
+    ) -> CudaResult<()> {
+        call().or_else(move |error| self.again_when_current(error, &call))
+    }
+
+    /// If the call works now, every later one pushes the context.
+    #[cold]
+    fn again_when_current(
+        &self,
+        error: CudaError,
+        call: &dyn Fn() -> CudaResult<()>,
+    ) -> CudaResult<()> {
+        use ErrorCode::{InvalidContext, InvalidHandle, InvalidValue};
+        if matches!(error.code(), InvalidContext | InvalidHandle | InvalidValue)
+            && self.enter().is_ok_and(|current| current.pushed && call().is_ok())
+        {
+            self.streams_suffice.store(false, Relaxed);
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    pub(crate) fn as_raw(&self) -> CUcontext {
+        self.handle.get()
     }
 
     /// As [`enter`](Self::enter), for the calls that would ruin another thread's capture:

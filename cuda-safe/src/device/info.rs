@@ -28,11 +28,18 @@ impl fmt::Display for SmVersion {
 
 /// A device's identity, which is the same in every process. It displays as `nvidia-smi` shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DeviceUuid(pub [u8; 16]);
+pub struct DeviceUuid(pub [u8; 16], pub(super) bool);
+
+impl DeviceUuid {
+    /// Whether it names a MIG instance, and not a whole GPU.
+    pub fn is_mig(&self) -> bool {
+        self.1
+    }
+}
 
 impl fmt::Display for DeviceUuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("GPU")?;
+        f.write_str(if self.is_mig() { "MIG" } else { "GPU" })?;
         self.0.iter().enumerate().try_for_each(|(index, byte)| {
             let dash = if matches!(index, 0 | 4 | 6 | 8 | 10) { "-" } else { "" };
             write!(f, "{dash}{byte:02x}")

@@ -92,15 +92,15 @@ impl Device {
     /// Its identity. From CUDA 11.4, a MIG instance has one of its own.
     #[doc(alias = "cuDeviceGetUuid")]
     pub fn uuid(&self) -> CudaResult<DeviceUuid> {
-        let (driver, mut uuid) = (driver()?, CUuuid::default());
-        // SAFETY: either call writes one `CUuuid`.
-        unsafe {
-            match driver.cuDeviceGetUuid_v2 {
-                Some(_) => call!(driver.cuDeviceGetUuid_v2(&mut uuid, self.raw)),
-                None => call!(driver.cuDeviceGetUuid(&mut uuid, self.raw)),
-            }
-        }?;
-        Ok(DeviceUuid(bytemuck::cast(uuid.bytes)))
+        let (driver, mut of_gpu) = (driver()?, CUuuid::default());
+        // SAFETY: the call writes one `CUuuid`. For an instance, it is that of the whole GPU.
+        unsafe { call!(driver.cuDeviceGetUuid(&mut of_gpu, self.raw)) }?;
+        let mut own = of_gpu;
+        if driver.cuDeviceGetUuid_v2.is_some() {
+            // SAFETY: the call writes one `CUuuid`.
+            unsafe { call!(driver.cuDeviceGetUuid_v2(&mut own, self.raw)) }?;
+        }
+        Ok(DeviceUuid(bytemuck::cast(own.bytes), own.bytes != of_gpu.bytes))
     }
 
     /// Its place on the PCI bus, as `domain:bus:device.function`.

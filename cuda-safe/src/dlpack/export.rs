@@ -1,8 +1,8 @@
 //! Lending our memory to another library.
 
+use std::iter;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::{iter, mem};
 
 use cuda_sys::CUdeviceptr;
 use cuda_sys::dlpack::{DLDataType, DLDevice, DLDeviceType, DLTensor};
@@ -13,7 +13,7 @@ use super::{Element, ManagedTensor};
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Buffer, BufferMut};
 use crate::order::{Access, Op, Resource, Use, refuse_in_capture};
-use crate::runtime::{quietly, when_allowed};
+use crate::runtime::{is_forked, when_allowed};
 use crate::stream::Stream;
 
 /// A buffer or view on the GPU, described as a tensor to [hand to](Self::hand_to) a consumer.
@@ -33,7 +33,8 @@ struct Loan {
     resource: Arc<dyn Resource>,
     access: Access,
     bytes: (CUdeviceptr, usize),
-    consumer: Stream,
+    /// The consumer's stream, if we can keep it alive.
+    consumer: Option<Stream>,
     /// The shape, and then the strides.
     numbers: Vec<i64>,
 }
@@ -72,14 +73,16 @@ impl<'a> Export<'a> {
     /// Makes `consumer` wait, on the device, for the work that it must follow, and gives the tensor.
     ///
     /// The tensor shares the memory, so the buffer may be dropped. Its deleter doesn't wait: it puts
-    /// later uses of the memory, and its free, behind the work that is then on `consumer`.
+    /// later uses of the memory, and its free, behind the work that is then on `consumer`. A
+    /// borrowed stream may be gone by then, and one that is being captured can't be asked. In those
+    /// cases the next use, or the next allocation, follows all the work in the context, and is
+    /// refused during a [capture](Stream::capture).
     ///
     /// # Safety
     ///
     /// - The consumer's work is on `consumer`, or joined back to it when it calls the deleter. It
     ///   doesn't write what is read-only.
-    /// - It calls the deleter on any thread, but not in another library's CUDA callback, or while
-    ///   `consumer` is being captured.
+    /// - It calls the deleter on any thread, but not in another library's CUDA callback.
     /// - Until then, other uses of the memory that conflict with the consumer's are ordered with
     ///   them by [`Stream::enqueue`], and the memory is not shrunk, closed or put to sleep. Inside
     ///   `enqueue` or a [host closure](Stream::run_on_host) a deleter takes effect later, as a drop
@@ -95,7 +98,8 @@ impl<'a> Export<'a> {
         }
         let numbers = self.numbers()?;
         let (held, bytes) = (Arc::clone(resource), (address, bytes));
-        let mut loan = Loan { resource: held, access, bytes, consumer: consumer.clone(), numbers };
+        let lasting = (consumer.queue.is_owned() || consumer.is_legacy()).then(|| consumer.clone());
+        let mut loan = Loan { resource: held, access, bytes, consumer: lasting, numbers };
         let (rank, numbers) = (self.shape.len(), loan.numbers.as_mut_ptr());
         let device_id = resource.context().device().ordinal() as i32;
         let tensor = DLTensor {
@@ -160,10 +164,13 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
     // SAFETY: this is the box of `hand_to`, and a deleter is called once.
     let loan = unsafe { Box::from_raw(managed.cast::<Lent<M>>()) }.loan;
     when_allowed(move || {
-        let used = iter::once(Use::new(&loan.resource, loan.access, loan.bytes));
-        let take_back = || loan.consumer.submit(Op::Housekeeping, used, |_| Ok(()));
-        if !quietly("taking back an exported tensor", take_back) {
-            mem::forget(loan);
+        let used = Use::new(&loan.resource, loan.access, loan.bytes);
+        // A stream that has been given away since may be gone, and one that is captured refuses.
+        let stream = loan.consumer.iter().find(|one| one.queue.is_owned() || one.is_legacy());
+        let take_back =
+            |stream: &Stream| stream.submit(Op::Housekeeping, iter::once(used), |_| Ok(()));
+        if !is_forked() && stream.is_none_or(|stream| take_back(stream).is_err()) {
+            used.note_foreign();
         }
     });
 }

@@ -136,10 +136,10 @@ impl Import {
 fn ensure_on(context: &Context, DLDevice { device_type, device_id }: DLDevice) -> CudaResult<()> {
     let ordinal = context.device().ordinal();
     match device_type {
-        DLDeviceType::kDLCUDA | DLDeviceType::kDLCUDAManaged if device_id == ordinal as i32 => {
-            Ok(())
-        }
-        DLDeviceType::kDLCUDA | DLDeviceType::kDLCUDAManaged => {
+        // Every GPU reaches managed memory, whose device is always given as 0.
+        DLDeviceType::kDLCUDAManaged => Ok(()),
+        DLDeviceType::kDLCUDA if device_id == ordinal as i32 => Ok(()),
+        DLDeviceType::kDLCUDA => {
             refuse!(
                 InvalidDevice,
                 "the tensor is on device {device_id}, and the stream on {ordinal}"

@@ -7,7 +7,7 @@
 //!
 //! /// The body of a `__dlpack__(stream)` method, less the capsule.
 //! unsafe fn give(x: &mut DeviceBuffer<f32>, stream: Option<isize>) -> CudaResult<NonNull<Tensor>> {
-//!     // SAFETY: the consumer keeps its stream, and we leave `x` alone until it is done.
+//!     // SAFETY: the consumer's stream lasts for this call, and we leave `x` alone until it is done.
 //!     unsafe {
 //!         let consumer = dlpack::consumer_stream(x.context(), stream)?;
 //!         Export::write(x).shape(&[4, 250]).hand_to(&consumer)
@@ -57,14 +57,14 @@ pub fn stream_argument(stream: &Stream) -> isize {
 ///
 /// # Safety
 ///
-/// As for [`Stream::borrow_raw`]. An exported tensor holds a clone until its deleter has run.
+/// As for [`Stream::borrow_raw`]. An exported tensor doesn't keep the stream.
 pub unsafe fn consumer_stream(context: &Context, argument: Option<isize>) -> CudaResult<Stream> {
     let number = argument.unwrap_or(1);
     if number < 1 {
         refuse!(
             InvalidHandle,
-            "DLPack's stream {number} names none, and the memory's release must follow the \
-             consumer's work: pass its stream, or 1 for the legacy default stream"
+            "DLPack's stream {number} names none that could be made to wait for the tensor: pass the \
+             consumer's stream, or 1 for the legacy default stream"
         );
     }
     // SAFETY: the contract is the same.

@@ -59,15 +59,24 @@ pub struct Launch<'a> {
     pub(crate) block: Dim3,
     pub(crate) shared_bytes: usize,
     pub(crate) options: LaunchOptions,
-    uses: &'a [Use<'a>],
+    /// What each call of `uses` gave, and how many calls there were.
+    uses: ([&'a [Use<'a>]; MOST_LISTS], usize),
 }
+
+const MOST_LISTS: usize = 8;
 
 impl<'a> Launch<'a> {
     /// A `grid` of blocks, each a `block` of threads.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
         let options = LaunchOptions::default();
-        Self { grid: grid.into(), block: block.into(), shared_bytes: 0, options, uses: &[] }
+        Self {
+            grid: grid.into(),
+            block: block.into(),
+            shared_bytes: 0,
+            options,
+            uses: Default::default(),
+        }
     }
 
     /// At least one thread for each of `count` elements, in one or more blocks of 256. The kernel
@@ -85,16 +94,25 @@ impl<'a> Launch<'a> {
     }
 
     /// Declares memory that the kernel reaches through stored pointers, not through its arguments.
+    /// Each call adds a list. A launch with more than 8 lists is refused.
     #[inline]
-    pub fn uses<'b>(self, uses: &'b [Use<'b>]) -> Launch<'b> {
-        let Self { grid, block, shared_bytes, options, .. } = self;
-        Launch { grid, block, shared_bytes, options, uses }
+    pub fn uses(mut self, uses: &'a [Use<'a>]) -> Self {
+        let (lists, count) = &mut self.uses;
+        lists.get_mut(*count).into_iter().for_each(|list| *list = uses);
+        *count += 1;
+        self
+    }
+
+    /// Its shape and options alone.
+    pub(super) fn without_uses(&self) -> Launch<'static> {
+        let Self { grid, block, shared_bytes, options, .. } = *self;
+        Launch { grid, block, shared_bytes, options, uses: Default::default() }
     }
 
     /// Checks the arguments, readies the kernel, and gives every use that the launch makes.
     #[inline(always)]
     pub(crate) fn prepare(
-        &self,
+        &'a self,
         function: &'a Function,
         args: &'a [Arg<'a>],
     ) -> CudaResult<Uses<'a>> {
@@ -108,7 +126,18 @@ impl<'a> Launch<'a> {
         if !self.options.is_plain() {
             self.admit_options(function)?;
         }
-        Ok(Uses { module: Some(function.module_use()), args: args.iter(), more: self.uses.iter() })
+        let (lists, count) = &self.uses;
+        let Some(lists) = lists.get(..*count) else {
+            refuse!(
+                InvalidValue,
+                "a launch takes {MOST_LISTS} lists of uses, not {count}: join them"
+            );
+        };
+        Ok(Uses {
+            module: Some(function.module_use()),
+            args: args.iter(),
+            more: lists.iter().copied().flatten(),
+        })
     }
 }
 
@@ -116,7 +145,7 @@ impl<'a> Launch<'a> {
 pub(crate) struct Uses<'a> {
     module: Option<Use<'a>>,
     args: slice::Iter<'a, Arg<'a>>,
-    more: slice::Iter<'a, Use<'a>>,
+    more: iter::Flatten<iter::Copied<slice::Iter<'a, &'a [Use<'a>]>>>,
 }
 
 impl<'a> Iterator for Uses<'a> {
@@ -193,17 +222,25 @@ impl Stream {
     unsafe fn launch_any<'a>(
         &self,
         function: &'a Function,
-        launch: &Launch<'a>,
+        launch: &'a Launch<'a>,
         args: &'a [Arg<'a>],
         pointers: &mut [*mut c_void],
     ) -> CudaResult<()> {
+        let uses = launch.prepare(function, args)?;
+        if launch.options.cooperative {
+            launch.check_share(function, self)?;
+        }
         self.submit(
             Op::Bare,
-            launch.prepare(function, args)?,
+            uses,
             #[inline(always)]
             move |driver| {
+                let (stream, pointers) = ((driver, self.as_raw()), pointers.as_mut_ptr());
                 // SAFETY: the caller vouches for the kernel and the pointers.
-                unsafe { launch.issue((driver, self.as_raw()), function, pointers.as_mut_ptr()) }
+                let issue = || unsafe { launch.issue(stream, function, pointers) };
+                self.context()
+                    .raw()
+                    .or_when_current(issue)
                     .map_err(|error| limits::explain(error, function, launch))
             },
         )?;

@@ -9,6 +9,7 @@ use cuda_sys::{CUlaunchConfig, Driver};
 use super::{Dim3, Function, FunctionAttribute, Launch, limits};
 use crate::device::DeviceAttribute::{self, *};
 use crate::error::{CudaResult, call, refuse};
+use crate::stream::Stream;
 
 const WARP: u32 = 32;
 const MOST_WARPS: usize = 32;
@@ -163,7 +164,8 @@ impl Function {
     }
 
     /// The most blocks that a [cooperative](Launch::cooperative) launch with no clusters can have
-    /// on the whole device. A stream that has only some of its multiprocessors takes fewer.
+    /// on the whole device. For a stream that may be a green context's, use
+    /// [`max_cooperative_grid_on`](Self::max_cooperative_grid_on).
     pub fn max_cooperative_grid(
         &self,
         block: impl Into<Dim3>,
@@ -171,6 +173,18 @@ impl Function {
     ) -> CudaResult<u32> {
         let each = self.active_blocks(self.threads_of(block.into())?, shared_bytes)?;
         Ok(each * self.of_device(MultiprocessorCount)?)
+    }
+
+    /// The same for a launch on `stream`, which may have only some of the multiprocessors.
+    pub fn max_cooperative_grid_on(
+        &self,
+        stream: &Stream,
+        block: impl Into<Dim3>,
+        shared_bytes: usize,
+    ) -> CudaResult<u32> {
+        let (whole, all) =
+            (self.max_cooperative_grid(block, shared_bytes)?, self.of_device(MultiprocessorCount)?);
+        Ok(stream.queue.share.get().map_or(whole, |share| whole / all * share))
     }
 
     /// The [clusters](Launch::cluster) of this launch that the device runs at once.

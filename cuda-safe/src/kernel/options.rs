@@ -11,8 +11,8 @@ use super::{Dim3, Function, Launch};
 use crate::device::{Device, DeviceAttribute, SmVersion};
 use crate::error::{CudaResult, call, refuse};
 use crate::order::is_capturing;
-use crate::runtime::DriverVersion;
-use crate::runtime::require;
+use crate::runtime::{DriverVersion, has_launch_ex, require};
+use crate::stream::Stream;
 
 /// What sets a launch apart from a plain one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,12 +25,12 @@ pub(crate) struct LaunchOptions {
 
 impl Launch<'_> {
     /// Has all the blocks run at once, so that they can wait for each other, as `grid.sync()`
-    /// does. A grid over [`Function::max_cooperative_grid`] is an error.
+    /// does. A grid over [`Function::max_cooperative_grid_on`] its stream is an error.
     ///
     /// ```no_run
     /// # use cuda_safe::prelude::*;
     /// # fn run(stream: &Stream, relax: &Function, x: &mut DeviceBuffer<f32>) -> CudaResult<()> {
-    /// let launch = Launch::new(relax.max_cooperative_grid(256, 0)?, 256).cooperative();
+    /// let launch = Launch::new(relax.max_cooperative_grid_on(stream, 256, 0)?, 256).cooperative();
     /// let n = x.len() as u32;
     /// // SAFETY: `relax` reads and writes `n` floats, with a grid of any size.
     /// unsafe { stream.launch(relax, launch, (x, n)) }
@@ -216,14 +216,29 @@ impl Launch<'_> {
             require(DriverVersion::new(12, 3), "an early start in a graph")?;
         }
         if self.options.cooperative {
-            let most = function.max_cooperative_grid(self.block, self.shared_bytes)?;
-            let blocks = self.grid.count();
-            if blocks > most.into() {
-                refuse!(
-                    CooperativeLaunchTooLarge,
-                    "{blocks} cooperative blocks are over the {most} that run at once"
-                );
-            }
+            self.ensure_at_most(function.max_cooperative_grid(self.block, self.shared_bytes)?)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a cooperative launch that a green context's multiprocessors can't run at once.
+    #[inline(never)]
+    pub(super) fn check_share(&self, function: &Function, stream: &Stream) -> CudaResult<()> {
+        if stream.queue.share.get().is_none() {
+            return Ok(());
+        }
+        let most = function.max_cooperative_grid_on(stream, self.block, self.shared_bytes);
+        most.and_then(|most| self.ensure_at_most(most))
+            .map_err(|error| error.during(format_args!("launching `{}`", function.name())))
+    }
+
+    fn ensure_at_most(&self, most: u32) -> CudaResult<()> {
+        let blocks = self.grid.count();
+        if blocks > most.into() {
+            refuse!(
+                CooperativeLaunchTooLarge,
+                "{blocks} cooperative blocks are over the {most} that run at once"
+            );
         }
         Ok(())
     }
@@ -280,7 +295,7 @@ impl Launch<'_> {
         let (raw, extra) = (function.as_raw(), ptr::null_mut());
         // SAFETY: the caller vouches for the kernel, and the call copies what it is given.
         unsafe {
-            if self.options.is_plain() && driver.cuLaunchKernelEx.is_some() {
+            if self.options.is_plain() && has_launch_ex() {
                 return call!(driver.cuLaunchKernelEx(
                     &self.plain_config(stream),
                     raw,

@@ -31,7 +31,10 @@ impl StoredLaunch {
                 .check_for_graph(function)
                 .map_err(|error| error.during(format_args!("launching `{}`", function.name())))?;
             let values = args.iter().map(|arg| arg.bytes().to_vec()).collect();
-            Ok((Self { function: function.clone(), launch: launch.uses(&[]), values }, footprint))
+            Ok((
+                Self { function: function.clone(), launch: launch.without_uses(), values },
+                footprint,
+            ))
         })
     }
 

@@ -11,7 +11,7 @@ use super::alloc::Allocation;
 use super::span::Extent;
 use super::{Buffer, MemoryPool, Span, Spanned, Writable, bytes_of};
 use crate::error::{CudaResult, Kept};
-use crate::order::{self, Resource};
+use crate::order::{self, Op, Resource};
 use crate::stream::Stream;
 
 /// Elements in the GPU's memory. Most of its methods are those of [`Buffer`] and
@@ -52,9 +52,13 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(Self::new(Allocation::new_in(pool, stream, bytes_of::<T>(len)?)?, len))
     }
 
-    /// `len` elements, cleared in the order of `stream`.
+    /// `len` elements, cleared in the order of `stream`. In a capture they are cleared now, and again
+    /// by each replay.
     pub fn zeroed(stream: &Stream, len: usize) -> CudaResult<Self> {
         let mut buffer = Self::alloc(stream, len)?;
+        if stream.is_capturing() {
+            Stream::new(stream.context())?.fill_as(Op::Housekeeping, &mut buffer, T::zeroed())?;
+        }
         stream.fill(&mut buffer, T::zeroed())?;
         Ok(buffer)
     }

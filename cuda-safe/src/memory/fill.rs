@@ -15,12 +15,21 @@ impl Stream {
     #[doc(alias = "cuMemsetD8Async", alias = "cuMemsetD16Async", alias = "cuMemsetD32Async")]
     #[doc(alias = "memset")]
     pub fn fill<B: BufferMut + ?Sized>(&self, to: &mut B, value: B::Elem) -> CudaResult<()> {
+        self.fill_as(Op::Plain, to, value)
+    }
+
+    pub(crate) fn fill_as<B: BufferMut + ?Sized>(
+        &self,
+        op: Op<'_>,
+        to: &mut B,
+        value: B::Elem,
+    ) -> CudaResult<()> {
         let target = Use::write(to);
         if target.bytes == 0 {
             return Ok(());
         }
         // SAFETY: the target holds that many bytes, and the stream is behind its earlier uses.
-        self.submit(Op::Plain, iter::once(target), |driver| unsafe {
+        self.submit(op, iter::once(target), |driver| unsafe {
             fill(driver, target.address, target.bytes, bytemuck::bytes_of(&value), self.as_raw())
         })
     }

@@ -55,6 +55,7 @@
 
 mod capture;
 mod footprint;
+mod foreign;
 mod history;
 mod marking;
 mod pending;

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
 
 use cuda_sys::{CUstream, CUstream_flags, CUstreamCaptureStatus, Driver};
 
@@ -30,6 +30,8 @@ pub(crate) struct Queue {
     observers: RwLock<()>,
     /// Its green context, which its work uses, and so does a graph that is captured here.
     pub(crate) green: Option<Arc<dyn Resource>>,
+    /// Its multiprocessors, if it is of a green context, ours or not.
+    pub(crate) share: OnceLock<u32>,
     pub(crate) locals: Locals,
     streams: Weak<Streams>,
 }
@@ -50,7 +52,9 @@ impl Queue {
             context.retire(work, release);
             drop(part);
         });
-        Ok(Self::new(green.context(), (stream, true), Some((raw, used))))
+        let queue = Self::new(green.context(), (stream, true), Some((raw, used)));
+        queue.share.get_or_init(|| green.multiprocessors());
+        Ok(queue)
     }
 
     /// `raw` is a stream of `context`, which outlives the queue unless it is `owned`.
@@ -72,6 +76,7 @@ impl Queue {
             captured: AtomicBool::new(false),
             observers: RwLock::default(),
             green,
+            share: OnceLock::new(),
             locals: Locals::default(),
             streams: Arc::downgrade(streams),
         });
@@ -82,6 +87,12 @@ impl Queue {
     #[inline]
     pub(crate) fn as_raw(&self) -> CUstream {
         self.timeline.as_raw()
+    }
+
+    /// Whether it is ours, and so alive for as long as this is.
+    #[cfg(feature = "dlpack")]
+    pub(crate) fn is_owned(&self) -> bool {
+        self.timeline.is_owned()
     }
 
     pub(crate) fn is_in(&self, context: &Context) -> bool {

@@ -84,6 +84,7 @@ impl Context {
         attempt: impl FnMut() -> CudaResult<R>,
     ) -> CudaResult<R> {
         ensure_usable()?;
+        self.streams().mark_foreign_work();
         self.collect(Effort::Some);
         self.reclaiming_for(bytes, what, attempt)
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
-use super::{Effort, Point, Queue, Waiting, note_wait};
+use super::{Effort, Point, Queue, Timeline, Waiting, note_wait};
 use crate::context::{Context, Patience};
 use crate::error::{CudaResult, call, refuse};
 use crate::util::lock;
@@ -16,6 +16,8 @@ pub(super) struct Streams {
     /// Records forget a stream only once it is known to have ended, so dropped ones are asked.
     dropped: Waiting<()>,
     pub(super) has_shared: Arc<AtomicBool>,
+    /// The timeline of [foreign](super::foreign) work, once there has been some.
+    pub(super) all_work: OnceLock<Arc<Timeline>>,
     /// Our captures in progress. The count rises only while no thread is synchronising.
     captures: AtomicUsize,
     synchronising: RwLock<()>,
@@ -30,6 +32,15 @@ impl Streams {
         lock(&self.live).remove(&last.lane.id);
         self.dropped.push(last.into(), ());
         self.dropped.take_ended(Effort::Some);
+    }
+
+    /// Keeps our captures from beginning while the guard lives. If there is one, says `refusal`.
+    pub(super) fn exclude_captures(&self, refusal: &str) -> CudaResult<RwLockReadGuard<'_, ()>> {
+        let guard = self.synchronising.read().unwrap_or_else(PoisonError::into_inner);
+        if self.captures.load(Relaxed) > 0 {
+            refuse!(StreamCaptureUnsupported, "{refusal} during a capture");
+        }
+        Ok(guard)
     }
 }
 
@@ -49,18 +60,16 @@ impl Context {
     pub fn synchronize(&self) -> CudaResult<()> {
         let (current, streams) = (self.raw().enter()?, self.streams());
         // Not every driver says that it waits for green contexts' streams too.
-        let ordinary = self.queues().into_iter().filter(|queue| queue.green.is_none());
-        let lasts: Vec<_> = ordinary.map(|queue| queue.last()).collect();
-        let synchronising = streams.synchronising.read().unwrap_or_else(PoisonError::into_inner);
-        if streams.captures.load(Relaxed) > 0 {
-            refuse!(StreamCaptureUnsupported, "a context can't be waited for during a capture");
-        }
+        let whole = self.queues().into_iter().filter(|queue| queue.share.get().is_none());
+        let lasts: Vec<_> = whole.map(|queue| queue.last()).collect();
+        let synchronising = streams.exclude_captures("a context can't be waited for")?;
         note_wait();
         // SAFETY: the call takes nothing.
         unsafe { call!(current.cuCtxSynchronize()) }?;
         drop(synchronising);
         lasts.iter().for_each(Point::saw_end);
         streams.dropped.take_ended(Effort::All);
+        streams.mark_foreign_work();
         // A free that fails is logged.
         _ = self.collect_caches(Patience::None);
         Ok(())

@@ -97,7 +97,7 @@ impl Queue {
             self.last_work.store(number, Relaxed);
             self.timeline.mark_in_advance(wanted_mark || matches!(op, Op::Blocking))?;
         }
-        if !turn.state.followed.conflicts.is_empty() && turn.follow_conflicts(&driver)? {
+        if !turn.state.followed.conflicts.is_empty() && turn.follow_conflicts()? {
             // Only now may the records forget the uses that this one has been put behind.
             turn.note(Records::lock(), number);
         }
@@ -207,7 +207,7 @@ impl Turn<'_> {
 
     /// Makes the stream wait, on the device, for its conflicts. It says whether any needed that.
     #[inline(never)]
-    fn follow_conflicts(&mut self, driver: &Driver) -> CudaResult<bool> {
+    fn follow_conflicts(&mut self) -> CudaResult<bool> {
         let (own, followed, mut waited) = (self.timeline, &mut self.state.followed, false);
         if followed.numbers.len() > MOST_FOLLOWED {
             followed.numbers.clear();
@@ -223,7 +223,7 @@ impl Turn<'_> {
             } else if let Some((marked, event)) = point.mark()? {
                 own.mark(own.last())?;
                 // SAFETY: the turn's holder keeps the stream alive.
-                unsafe { event.precede(driver, own.as_raw()) }?;
+                unsafe { event.precede(&*own.context.enter()?, own.as_raw()) }?;
                 followed.numbers.insert(point.lane.id, marked);
                 [own, &point.lane].iter().for_each(|stream| stream.credit.note_hand_over());
                 waited = true;

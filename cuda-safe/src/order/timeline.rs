@@ -8,9 +8,10 @@ use std::sync::{Arc, PoisonError, Weak};
 
 use cuda_sys::{CUstream, CUstream_st};
 
-use super::Queue;
 use super::history::{Lane, Step};
 use super::marking::{Credit, note_wait};
+use super::streams::Streams;
+use super::{Queue, foreign};
 use crate::context::{RawContext, RawEvent, RawGreen};
 use crate::error::{CudaResult, call, is_ready, refuse};
 use crate::runtime::ensure_usable;
@@ -34,6 +35,8 @@ pub(crate) struct Timeline {
     /// Whether the handle is ours, and so can be marked at any time. It falls under `marks`.
     owned: AtomicBool,
     is_green: bool,
+    /// Set if it stands for all the [foreign] work of this context's streams, and has no handle.
+    all_of: Option<Weak<Streams>>,
     /// Twice the last operation that the driver has been given whole, and one more while a thread
     /// waits for the next.
     queued: AtomicU64,
@@ -68,6 +71,7 @@ impl Timeline {
             handle: Handle::new(raw),
             owned: AtomicBool::new(owned),
             is_green: green.is_some(),
+            all_of: None,
             marks: Mutex::new(Marks { events: VecDeque::new(), green }),
             queue,
             credit,
@@ -76,6 +80,18 @@ impl Timeline {
             marked,
             ended,
         }
+    }
+
+    pub(super) fn of_all(context: &Arc<RawContext>, streams: &Arc<Streams>) -> Self {
+        let credit = Credit::new(&streams.has_shared);
+        let mut all = Self::new(context, (std::ptr::null_mut(), false), None, Weak::new(), credit);
+        all.all_of = Some(Arc::downgrade(streams));
+        all
+    }
+
+    /// Counts the foreign work that has been queued so far as one more operation.
+    pub(super) fn add_foreign(self: &Arc<Self>) -> Point {
+        Point { lane: Arc::clone(self), number: (self.queued.fetch_add(2, AcqRel) >> 1) + 1 }
     }
 
     #[inline]
@@ -142,7 +158,7 @@ impl Timeline {
         if let Some(mark) = events.get(events.partition_point(|&(marked, _)| marked < number)) {
             return Ok(Some(mark.clone()));
         }
-        if !self.is_owned() {
+        if !self.is_owned() && self.all_of.is_none() {
             refuse!(IllegalState, "work on a borrowed stream can't be shown to have ended");
         }
         self.record(events, self.last()).map(|()| events.back().cloned())
@@ -169,8 +185,13 @@ impl Timeline {
             Some((_, event)) if Arc::strong_count(&event) == 1 => event,
             _ => Arc::new(RawEvent::new(&self.context)?),
         };
-        // SAFETY: our callers have shown that the stream is alive.
-        unsafe { event.record(&driver, self.as_raw()) }?;
+        match self.all_of.as_ref().map(Weak::upgrade) {
+            // SAFETY: our callers have shown that the stream is alive.
+            None => unsafe { event.record(&driver, self.as_raw()) },
+            Some(streams) => {
+                foreign::record_all((&self.context, streams.as_deref()), &driver, &event)
+            }
+        }?;
         events.push_back((number, event));
         self.marked.store(number, Release);
         Ok(())
@@ -181,7 +202,8 @@ impl Timeline {
         let driver = self.context.enter_unless(self.is_ordinary())?.relaxed()?;
         note_wait();
         // SAFETY: the stream is alive.
-        unsafe { call!(driver.cuStreamSynchronize(self.as_raw())) }.map(|()| self.saw_end(number))
+        let wait = || unsafe { call!(driver.cuStreamSynchronize(self.as_raw())) };
+        self.context.or_when_current(wait).map(|()| self.saw_end(number))
     }
 
     /// Whether the stream has no work left. The caller holds the stream's `Queue`.
@@ -267,6 +289,7 @@ impl Point {
     pub(super) fn poll(&self) -> bool {
         if !self.has_ended()
             && self.number <= self.lane.last()
+            && (self.lane.all_of.is_none() || self.lane.is_marked(self.number))
             && let Ok(Some((marked, event))) = self.mark()
             && event.is_complete().unwrap_or(false)
         {

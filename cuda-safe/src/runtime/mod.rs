@@ -18,6 +18,7 @@ use crate::error::{CudaResult, call, refuse};
 static INITIALISED: OnceLock<(&'static Driver, DriverVersion)> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
 static CHECKS_LAUNCHES: AtomicBool = AtomicBool::new(false);
+static HAS_LAUNCH_EX: AtomicBool = AtomicBool::new(false);
 
 /// The newest CUDA release that a driver supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,6 +88,7 @@ pub(crate) fn driver() -> CudaResult<&'static Driver> {
         let checks = std::env::var_os("CUDA_SAFE_CHECK_LAUNCHES");
         CHECKS_LAUNCHES
             .store(checks.is_some_and(|value| value != "0" && !value.is_empty()), Relaxed);
+        HAS_LAUNCH_EX.store(version >= DriverVersion::new(11, 8), Relaxed);
         (driver, version)
     });
     Ok(driver)
@@ -112,6 +114,12 @@ pub(crate) fn is_forked() -> bool {
 #[inline]
 pub(crate) fn checks_launches() -> bool {
     CHECKS_LAUNCHES.load(Relaxed)
+}
+
+/// Drivers export `cuLaunchKernelEx` from 11.6, but its layout was published only with 11.8.
+#[inline]
+pub(crate) fn has_launch_ex() -> bool {
+    HAS_LAUNCH_EX.load(Relaxed)
 }
 
 /// Comes before any lock is taken: in a forked child, a lock's holder may be gone.

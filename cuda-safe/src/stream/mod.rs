@@ -16,7 +16,7 @@ pub use completion::Completion;
 pub use event::Event;
 pub(crate) use host::host_function;
 
-use crate::context::{Context, GreenContext};
+use crate::context::{Context, GreenContext, multiprocessors_of};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::order::{Op, Pending, Queue, Use, is_capturing};
 use crate::runtime::Restriction;
@@ -47,7 +47,8 @@ impl Stream {
         Ok(Self::of(context, Queue::create(context, priority)?))
     }
 
-    /// Wraps a stream that someone else owns, or the legacy default stream. Each operation on it
+    /// Wraps a stream that someone else owns, also one of a green context of the primary `context`,
+    /// or the legacy default stream. Each operation on it
     /// records an event, so the buffers that it touches stay usable after it is destroyed.
     ///
     /// # Safety
@@ -71,13 +72,26 @@ impl Stream {
         if raw == CU_STREAM_PER_THREAD {
             refuse!(InvalidHandle, "the per-thread handle names a different stream on each thread");
         }
-        let (current, mut owner) = (context.raw().enter()?, ptr::null_mut());
-        // SAFETY: our callers vouch for the stream, and the call writes one handle.
-        unsafe { call!(current.cuStreamGetCtx(raw, &mut owner)) }?;
+        let (current, mut owner, mut green) =
+            (context.raw().enter()?, ptr::null_mut(), ptr::null_mut());
+        // SAFETY: our callers vouch for the stream, and either call writes its handles.
+        unsafe {
+            match current.cuStreamGetCtx_v2 {
+                Some(_) => call!(current.cuStreamGetCtx_v2(raw, &mut owner, &mut green)),
+                None => call!(current.cuStreamGetCtx(raw, &mut owner)),
+            }
+        }?;
         if owner != context.as_raw() {
             refuse!(InvalidContext, "the stream is of the context {owner:p}, not of {context:?}");
         }
-        Ok(Self::of(context, Queue::wrap(context, raw, owned)))
+        if owned && !green.is_null() {
+            refuse!(NotSupported, "a green context's stream can't be taken over: use `borrow_raw`");
+        }
+        // SAFETY: a green context outlives its streams.
+        let share = (!green.is_null()).then(|| unsafe { multiprocessors_of(&current, green) });
+        let (share, queue) = (share.transpose()?, Queue::wrap(context, raw, owned));
+        share.inspect(|&share| _ = queue.share.set(share));
+        Ok(Self::of(context, queue))
     }
 
     pub(crate) fn of(context: &Context, queue: Arc<Queue>) -> Self {

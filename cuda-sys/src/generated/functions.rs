@@ -102,6 +102,8 @@ unsafe extern "C" {
     ) -> CUresult;
     /// 2.0
     pub fn cuCtxSynchronize() -> CUresult;
+    /// 12.5
+    pub fn cuCtxRecordEvent(context: CUcontext, event: CUevent) -> CUresult;
     /// 4.0
     pub fn cuProfilerStart() -> CUresult;
     /// 4.0
@@ -169,6 +171,12 @@ unsafe extern "C" {
     ) -> CUresult;
     /// 12.4
     pub fn cuGreenCtxDestroy(green: CUgreenCtx) -> CUresult;
+    /// 12.4
+    pub fn cuGreenCtxGetDevResource(
+        green: CUgreenCtx,
+        resource: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult;
     /// 12.5
     pub fn cuGreenCtxStreamCreate(
         stream: *mut CUstream,
@@ -191,6 +199,12 @@ unsafe extern "C" {
     ) -> CUresult;
     /// 9.2
     pub fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) -> CUresult;
+    /// 12.5
+    pub fn cuStreamGetCtx_v2(
+        stream: CUstream,
+        context: *mut CUcontext,
+        green: *mut CUgreenCtx,
+    ) -> CUresult;
     /// 2.0
     pub fn cuStreamQuery(stream: CUstream) -> CUresult;
     /// 2.0

@@ -86,13 +86,18 @@ impl State {
     }
 
     pub fn cuDeviceGetUuid(&self, out: Out<CUuuid>, device: i32) -> Status {
+        self.uuid(out, device, false)
+    }
+
+    fn uuid(&self, out: Out<CUuuid>, device: i32, of_instance: bool) -> Status {
         let mut bytes = *b"cuda-safe sim\0\0\0";
+        bytes[13] = of_instance.into();
         bytes[14..].copy_from_slice(&(self.device(device)? as u16).to_be_bytes());
         out.put(CUuuid { bytes: bytes.map(|byte| byte as c_char) })
     }
 
     pub fn cuDeviceGetUuid_v2(&self, out: Out<CUuuid>, device: i32) -> Status {
-        self.cuDeviceGetUuid(out, device)
+        self.uuid(out, device, self.machine.mig)
     }
 
     pub unsafe fn cuDeviceGetPCIBusId(&self, out: *mut c_char, room: i32, device: i32) -> Status {

@@ -100,6 +100,17 @@ impl State {
         Ok(())
     }
 
+    pub fn cuCtxRecordEvent(&mut self, context: Id, id: Id) -> Status {
+        let of_event = self.referee.find(&mut self.events, "event", id)?.context;
+        require(of_event == context, INVALID_HANDLE).and_then(|()| self.healthy(context))?;
+        let streams = self.streams_of(context);
+        self.ruin_captures(CAPTURE_UNSUPPORTED, |stream, _| streams.contains(&stream))?;
+        let destroyed = self.destroyed_work.get(&context).cloned();
+        let ends: Vec<_> = streams.iter().map(|&id| self.frontier(id)).chain(destroyed).collect();
+        self.record(id, self.queues.join(&ends));
+        Ok(())
+    }
+
     pub fn cuEventQuery(&mut self, id: Id) -> Status {
         let (context, work) = self.observe_event(id)?;
         self.forbidden_in_capture()?;

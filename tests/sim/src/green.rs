@@ -15,12 +15,14 @@ const SM: CUdevResourceType = CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM;
 
 #[derive(Default)]
 pub struct Greens {
-    descriptors: Vec<Id>,
+    /// Each with its multiprocessors.
+    descriptors: BTreeMap<Id, u32>,
     pub alive: BTreeMap<Id, Green>,
 }
 
 pub struct Green {
     device: i32,
+    multiprocessors: u32,
     streams: Vec<Id>,
 }
 
@@ -79,7 +81,8 @@ impl State {
         let resource = unsafe { resources.as_ref() }.ok_or(INVALID_VALUE)?;
         require(resource.type_ == SM, INVALID_RESOURCE_TYPE)?;
         let id = self.new_id();
-        self.greens.descriptors.push(id);
+        // SAFETY: the type says which member is set.
+        self.greens.descriptors.insert(id, unsafe { resource.__bindgen_anon_1.sm.smCount });
         out.put(id.raw())
     }
 
@@ -90,11 +93,28 @@ impl State {
         device: i32,
         flags: u32,
     ) -> Status {
-        valid(flags == 1 && self.greens.descriptors.contains(&descriptor))?;
+        valid(flags == 1)?;
+        let multiprocessors = *self.greens.descriptors.get(&descriptor).ok_or(INVALID_VALUE)?;
         self.retain_primary(device)?;
         let id = self.new_id();
-        self.greens.alive.insert(id, Green { device, streams: Vec::new() });
+        self.greens.alive.insert(id, Green { device, multiprocessors, streams: Vec::new() });
         out.put(id.raw())
+    }
+
+    pub fn green_of(&self, stream: Id) -> Option<Id> {
+        let mut greens = self.greens.alive.iter();
+        greens.find(|(_, green)| green.streams.contains(&stream)).map(|(&id, _)| id)
+    }
+
+    pub fn cuGreenCtxGetDevResource(
+        &mut self,
+        id: Id,
+        out: Out<CUdevResource>,
+        kind: CUdevResourceType,
+    ) -> Status {
+        require(kind == SM, INVALID_RESOURCE_TYPE)?;
+        let green = self.referee.find(&mut self.greens.alive, "green context", id)?;
+        out.put(resource(green.multiprocessors))
     }
 
     pub fn cuGreenCtxDestroy(&mut self, id: Id) -> Status {

@@ -13,6 +13,7 @@ pub struct Simulator {
     pub(crate) version: i32,
     pub(crate) memory_pools: bool,
     pub(crate) concurrent_managed_access: bool,
+    pub(crate) mig: bool,
     pub(crate) memory: usize,
     interpose: fn(Driver) -> Driver,
 }
@@ -25,6 +26,7 @@ impl Default for Simulator {
             version: 13000,
             memory_pools: true,
             concurrent_managed_access: true,
+            mig: false,
             memory: 8 << 30,
             interpose: |table| table,
         }
@@ -63,6 +65,11 @@ impl Simulator {
     /// Without that, prefetches and advice that names a device fail.
     pub fn concurrent_managed_access(self, concurrent_managed_access: bool) -> Self {
         Self { concurrent_managed_access, ..self }
+    }
+
+    /// Whether each device is a MIG instance, with an identity apart from its GPU's.
+    pub fn mig(self, mig: bool) -> Self {
+        Self { mig, ..self }
     }
 
     /// The bytes of each device, 8 GiB by default. The host pays only for those that are touched.

@@ -17,7 +17,7 @@ use crate::kernel::{Body, Function, Library, Link, Module};
 use crate::memory::{Memory, Pool};
 use crate::status::{INVALID_HANDLE, Status};
 use crate::stream::Stream;
-use crate::work::{HostCalls, Queues};
+use crate::work::{Clock, HostCalls, Queues};
 
 /// A loop that goes wrong on every turn must not fill the host's memory with reports.
 const MOST_VIOLATIONS: usize = 1000;
@@ -55,6 +55,8 @@ pub struct State {
     /// The contexts that have faulted. Nothing takes one off the list.
     pub faults: BTreeMap<Id, CUresult>,
     pub streams: BTreeMap<Id, Stream>,
+    /// For each context, the work of its streams that have been destroyed.
+    pub destroyed_work: BTreeMap<Id, Clock>,
     pub events: BTreeMap<Id, Event>,
     pub queues: Queues,
     pub host: HostCalls,

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUstream};
+use cuda_sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUcontext, CUgreenCtx, CUstream};
 
 use crate::abi::Out;
 use crate::event::Record;
@@ -33,6 +33,9 @@ impl State {
 
     pub fn remove_stream(&mut self, id: Id) {
         self.abandon_capture(id);
+        let (context, end) = (self.streams[&id].context, self.frontier(id));
+        let earlier = self.destroyed_work.remove(&context).unwrap_or_default();
+        self.destroyed_work.insert(context, self.queues.join([&earlier, &end]));
         self.streams.remove(&id);
     }
 
@@ -118,7 +121,18 @@ impl State {
     }
 
     pub fn cuStreamGetCtx(&mut self, handle: Id, out: Out<CUcontext>) -> Status {
-        out.put(self.stream(handle)?.1.raw())
+        let (id, context) = self.stream(handle)?;
+        out.put(self.green_of(id).unwrap_or(context).raw())
+    }
+
+    pub fn cuStreamGetCtx_v2(
+        &mut self,
+        handle: Id,
+        out: Out<CUcontext>,
+        green: Out<CUgreenCtx>,
+    ) -> Status {
+        let (id, context) = self.stream(handle)?;
+        out.put(context.raw()).and_then(|()| green.put(self.green_of(id).unwrap_or(Id::NULL).raw()))
     }
 
     pub fn cuStreamQuery(&mut self, handle: Id) -> Status {

@@ -61,6 +61,7 @@ modelled! {
     cuCtxSetSharedMemConfig(config: CUsharedconfig);
     cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32);
     cuCtxSynchronize();
+    cuCtxRecordEvent(context: CUcontext, event: CUevent);
     cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut u32, active: *mut i32);
     cuDevicePrimaryCtxSetFlags_v2(device: CUdevice, flags: u32);
     cuDevicePrimaryCtxReset_v2(device: CUdevice);
@@ -90,12 +91,16 @@ modelled! {
         green: *mut CUgreenCtx, descriptor: CUdevResourceDesc, device: CUdevice, flags: u32
     );
     cuGreenCtxDestroy(green: CUgreenCtx);
+    cuGreenCtxGetDevResource(
+        green: CUgreenCtx, resource: *mut CUdevResource, kind: CUdevResourceType
+    );
     cuGreenCtxStreamCreate(stream: *mut CUstream, green: CUgreenCtx, flags: u32, priority: i32);
 
     cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32);
     cuStreamDestroy_v2(stream: CUstream);
     cuStreamGetPriority(stream: CUstream, priority: *mut i32);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    cuStreamGetCtx_v2(stream: CUstream, context: *mut CUcontext, green: *mut CUgreenCtx);
     cuStreamQuery(stream: CUstream);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);

@@ -10,6 +10,7 @@ use cuda_safe::prelude::*;
 
 use super::needs_libraries;
 use super::stand_in::{self, DECLINE_NEXT, LAST_PLAN, SEARCHES, WORKSPACES};
+use crate::foreign::under_capture;
 use crate::harness::*;
 
 /// The pixels and the channels of the test's network, whose sums are all exact.
@@ -22,6 +23,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(work_waits_for_other_streams_and_follows_a_change_of_stream),
         case!(dropping_the_handle_waits_for_nothing_and_its_work_finishes),
+        case!(dropping_and_trimming_ruin_nobodys_capture),
+        stood_in(case!(handles_are_reused_and_do_not_pile_up)),
         case!(a_graph_keeps_the_plans_workspace_and_handles_that_it_needs),
         case!(timing_plans_leaves_the_buffers_alone_inside_a_capture_too),
         case!(the_workspace_only_grows_and_is_never_empty),
@@ -110,7 +113,47 @@ fn dropping_the_handle_waits_for_nothing_and_its_work_finishes() -> Outcome {
     std::thread::spawn(move || drop((dnn, net))).join().unwrap();
     stall.assert_pending();
     rig.ctx.trim()?;
-    assert_eq!((y.to_vec()?, stand_in::live_objects()), (vec![12.0; LEN], 0));
+    assert_eq!(y.to_vec()?, [12.0; LEN]);
+    // The two libraries' handles are kept for reuse.
+    assert_eq!(stand_in::live_objects(), if on_simulator() { 2 } else { 0 });
+    drop((rig, y, stall));
+    assert_eq!(stand_in::live_objects(), 0);
+    Ok(())
+}
+
+fn dropping_and_trimming_ruin_nobodys_capture() -> Outcome {
+    let (rig, mut dnn, mut net, mut y) = start()?;
+    let mut used = || -> Outcome<_> {
+        let mut dnn = DnnHandle::new(&rig.ctx)?;
+        net.run(&mut dnn, &mut y)?;
+        let graph = rig.b.capture(|s| s.fill(&mut y, 0.0))?.instantiate()?;
+        rig.b.replay(&graph)?;
+        Ok((dnn, graph, rig.filled(1, 4)?))
+    };
+    let [first, second, third] = [used()?, used()?, used()?];
+    let tidy = |things| {
+        drop(things);
+        rig.ctx.trim()
+    };
+    under_capture(&rig.ctx, |_| Ok(tidy(first)?))?;
+    let graph = rig.a.capture(|_| {
+        net.run(&mut dnn, &mut y)?;
+        tidy(second)?;
+        std::thread::scope(|scope| scope.spawn(|| tidy(third)).join().unwrap())
+    })?;
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!(y.to_vec()?, [6.0; LEN]);
+    Ok(())
+}
+
+fn handles_are_reused_and_do_not_pile_up() -> Outcome {
+    let (rig, _, mut net, mut y) = start()?;
+    for _ in 0..50 {
+        net.run(&mut DnnHandle::with_stream(&rig.a)?, &mut y)?;
+        rig.a.synchronize()?;
+    }
+    rig.ctx.trim()?;
+    assert_eq!((y.to_vec()?, stand_in::live_objects()), (vec![300.0; LEN], 2));
     Ok(())
 }
 

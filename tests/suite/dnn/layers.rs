@@ -50,13 +50,17 @@ fn conv<T: Real + DnnElement>(
     tf32: bool,
 ) -> Outcome {
     sheet.offset = offset;
-    let (x, w) = (sheet.tensor::<T>(input), sheet.tensor::<T>(filter));
+    let (x, w) = (sheet.image::<T>(input), sheet.tensor::<T>(filter));
     let mut expected = reference::conv(&x, &w, window);
     let (bias, residual) =
         (sheet.tensor::<T>([1, filter[0], 1, 1]), sheet.tensor::<T>(expected.shape));
     expected = if has_bias { expected.plus(&bias) } else { expected };
     expected = if has_residual { expected.plus(&residual) } else { expected };
-    expected = if relu { expected.map(|value| value.max(0.0)) } else { expected };
+    expected = if relu {
+        expected.map(|value| reference::activate(Activation::Relu, value))
+    } else {
+        expected
+    };
 
     let conv = Conv2d::new(input, filter).groups(input[1] / filter[1]).layout(layout).tf32(tf32);
     let conv = conv.stride(window.stride).padding(window.padding).dilation(window.dilation);
@@ -92,7 +96,7 @@ fn pool<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
     ] {
         for layout in [Layout::Nchw, Layout::Nhwc] {
             sheet.offset = offset;
-            let x = sheet.tensor::<T>(input);
+            let x = sheet.image::<T>(input);
             let expected = laid_out(
                 &reference::pool(&x, pooling, size, window(stride, padding, [1; 2])),
                 layout,
@@ -121,7 +125,7 @@ fn softmax<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
         for log in [false, true] {
             sheet.offset = offset;
             let x: Vec<_> =
-                sheet.values::<T>(shape.iter().product()).iter().map(|x| x * scale).collect();
+                sheet.input::<T>(shape.iter().product()).iter().map(|x| x * scale).collect();
             let (expected, mut y) = (reference::softmax(&x, shape, log), sheet.poisoned(x.len())?);
             let (softmax, x) =
                 (Softmax::new(shape[0], shape[1]).inner(shape[2]).log(log), sheet.upload::<T>(&x)?);
@@ -152,7 +156,7 @@ fn activation<T: Real + DnnElement>(
     offset: usize,
 ) -> Outcome {
     sheet.offset = offset;
-    let x: Vec<_> = sheet.values::<T>(len).iter().map(|x| x * 4.0).collect();
+    let x: Vec<_> = sheet.input::<T>(len).iter().map(|x| x * 4.0).collect();
     let expected: Vec<_> = x.iter().map(|&x| reference::activate(function, x)).collect();
     let (x, mut y) = (sheet.upload::<T>(&x)?, sheet.poisoned(len)?);
     let outcome = sheet.dnn.activation(function, &mut y.view_mut(), &x.view());

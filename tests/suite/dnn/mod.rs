@@ -51,7 +51,7 @@ fn on_a_gpu(library: Library, check: Check) -> Outcome {
     needs_library(library)?;
     println!("{}", library.load()?);
     let mut sheet = Sheet::new()?;
-    check(&mut sheet).and_then(|()| sheet.judge())
+    sheet.run(check).and_then(|()| sheet.judge())
 }
 
 fn products_agree_with_f64() -> Outcome {
@@ -79,7 +79,7 @@ fn check_all() -> Outcome {
     let checks =
         [products::check, check_convolutions, check_pooling, check_softmax, check_activations];
     let mut sheet = Sheet::new()?;
-    checks.into_iter().try_for_each(|check: Check| check(&mut sheet))?;
+    checks.into_iter().try_for_each(|check: Check| sheet.run(check))?;
     sheet.judge()?;
     assert_eq!(stand_in::live_objects(), 0);
     Ok(())

@@ -89,7 +89,8 @@ fn one<T: Real>(sheet: &mut Sheet, case: Case) -> Outcome {
         (leading, stride, _, true) => p * stride + row * leading + column,
         (leading, stride, _, false) => p * stride + column * leading + row,
     };
-    let [a, b, addend] = all.map(|(_, _, len, _)| sheet.values::<T>(len));
+    let a = sheet.input::<T>(all[0].2);
+    let [b, addend] = [1, 2].map(|matrix| sheet.values::<T>(all[matrix].2));
     let bias = sheet.values::<T>(if by_rows { n } else { m });
     let (mut before, mut expected) = (vec![GUARD; addend.len()], vec![GUARD; addend.len()]);
     for [p, i, j] in indices([batch, m, n]) {

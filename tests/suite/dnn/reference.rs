@@ -13,6 +13,11 @@ pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize
     })
 }
 
+/// Unlike `f64::max`, it keeps a NaN.
+fn greater(a: f64, b: f64) -> f64 {
+    if a.is_nan() || a > b { a } else { b }
+}
+
 /// Values in NCHW order.
 #[derive(Clone)]
 pub struct Tensor {
@@ -92,7 +97,7 @@ pub fn pool(x: &Tensor, pooling: Pooling, size: [usize; 2], window: Window) -> T
         let taps = window.taps(x, size, [p, q]);
         let values = taps.iter().map(|&(_, [h, w])| x.at([n, c, h, w]));
         match pooling {
-            Pooling::Max => values.fold(f64::NEG_INFINITY, f64::max),
+            Pooling::Max => values.fold(f64::NEG_INFINITY, greater),
             Pooling::Average => values.sum::<f64>() / (size[0] * size[1]) as f64,
             _ => values.sum::<f64>() / taps.len() as f64,
         }
@@ -113,7 +118,7 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
         safe fn erf(x: f64) -> f64;
     }
     match activation {
-        Activation::Relu => x.max(0.0),
+        Activation::Relu => greater(x, 0.0),
         Activation::Gelu => x / 2.0 * (1.0 + erf(x / 2_f64.sqrt())),
         Activation::GeluTanh => {
             // √(2/π), to the digits that cuBLASLt has even in `f64`.

@@ -61,6 +61,8 @@ pub struct Sheet {
     pub dnn: DnnHandle,
     /// How many elements each operand is moved off its alignment.
     pub offset: usize,
+    /// Whether each operation's input has a NaN.
+    with_nan: bool,
     random: fastrand::Rng,
     worst: f64,
     cases: usize,
@@ -72,12 +74,41 @@ impl Sheet {
         let dnn = DnnHandle::new(&Context::primary(&Device::get(0)?)?)?;
         // With new values each run, a product of one term would now and then underflow `f16`.
         let random = fastrand::Rng::with_seed(1);
-        Ok(Self { dnn, offset: 0, random, worst: 0.0, cases: 0, failures: Vec::new() })
+        Ok(Self {
+            dnn,
+            offset: 0,
+            with_nan: false,
+            random,
+            worst: 0.0,
+            cases: 0,
+            failures: Vec::new(),
+        })
     }
 
     /// Values from -1 to 1, which `T` holds exactly.
     pub fn values<T: Real>(&mut self, len: usize) -> Vec<f64> {
         (0..len).map(|_| T::round(self.random.f64() * 2.0 - 1.0).into()).collect()
+    }
+
+    /// Runs `check` on plain numbers, and again with NaNs.
+    pub fn run(&mut self, check: fn(&mut Self) -> Outcome) -> Outcome {
+        [false, true].into_iter().try_for_each(|with_nan| {
+            self.with_nan = with_nan;
+            check(self)
+        })
+    }
+
+    /// As [`values`](Self::values), for the operand that may have a NaN.
+    pub fn input<T: Real>(&mut self, len: usize) -> Vec<f64> {
+        let mut values = self.values::<T>(len);
+        if self.with_nan {
+            values[self.random.usize(..len)] = f64::NAN;
+        }
+        values
+    }
+
+    pub fn image<T: Real>(&mut self, shape: [usize; 4]) -> Tensor {
+        Tensor { shape, values: self.input::<T>(shape.iter().product()) }
     }
 
     pub fn tensor<T: Real>(&mut self, shape: [usize; 4]) -> Tensor {
@@ -97,7 +128,7 @@ impl Sheet {
         self.upload(&vec![f64::NAN; len])
     }
 
-    /// Notes how an operation went. Where `expected` has [`GUARD`], so must the output.
+    /// Notes how an operation went. Where `expected` has [`GUARD`] or a NaN, so must the output.
     pub fn note<T: Real>(
         &mut self,
         case: impl Debug,
@@ -107,10 +138,11 @@ impl Sheet {
     ) -> Outcome {
         let case = format!("{} at offset {}, {case:?}", type_name::<T>(), self.offset);
         let all = output.buffer.to_vec().map_err(|e| Stop::Failed(format!("{case}: {e}")))?;
-        let (mut error, mut norm, mut strays) = (0.0, 0.0, 0);
+        let (mut error, mut norm, mut strays, mut lost) = (0.0, 0.0, 0, 0);
         for (index, got) in all.into_iter().map(T::into).enumerate() {
             match index.checked_sub(output.inside.start).and_then(|index| expected.get(index)) {
                 None | Some(&GUARD) => strays += usize::from(got != GUARD),
+                Some(wanted) if wanted.is_nan() => lost += usize::from(!got.is_nan()),
                 Some(wanted) => {
                     (error, norm) = (error + (got - wanted).powi(2), norm + wanted * wanted)
                 }
@@ -121,6 +153,7 @@ impl Sheet {
         match outcome {
             Err(error) => self.failures.push(format!("{case}: {error}")),
             Ok(()) if strays > 0 => self.failures.push(format!("{case}: {strays} stray writes")),
+            Ok(()) if lost > 0 => self.failures.push(format!("{case}: {lost} NaNs lost")),
             Ok(()) if error <= tolerance => {}
             Ok(()) => {
                 self.failures.push(format!("{case}: error {error:.1e}, over {tolerance:.0e}"))

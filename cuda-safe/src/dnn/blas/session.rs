@@ -14,9 +14,10 @@ use super::object::{Object, call};
 use super::problem::{Descriptors, Problem};
 use crate::context::Context;
 use crate::dnn::error::invalid;
+use crate::dnn::owned::Handles;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::queue::Candidates;
-use crate::dnn::{BlasStatus, DnnError, DnnResult, owned};
+use crate::dnn::{BlasStatus, DnnError, DnnResult};
 use crate::order::{Access, Resource, Use};
 use crate::util::Handle;
 
@@ -28,7 +29,7 @@ const THIN_ALGORITHM: i32 = 11;
 pub(super) struct Session {
     lt: &'static Table,
     raw: Handle<cublasLtContext>,
-    /// It owns the handle.
+    /// It keeps the handle ours.
     resource: Arc<dyn Resource>,
 }
 
@@ -41,10 +42,13 @@ pub(in crate::dnn) struct LtPlan {
 impl Session {
     pub(super) fn new(context: &Context) -> DnnResult<Self> {
         let (_current, lt) = (context.raw().enter_relaxed()?, cublas_lt::table()?);
-        // SAFETY: the call makes a handle, for the current context.
-        let handle =
-            unsafe { Object::new(|raw| call!(lt.cublasLtCreate(raw)), lt.cublasLtDestroy) }?;
-        Ok(Self { lt, raw: handle.raw, resource: owned::resource(context, handle) })
+        let (raw, resource) = Handles::lend(context, || {
+            // SAFETY: the call makes a handle, for the current context.
+            let handle =
+                unsafe { Object::new(|raw| call!(lt.cublasLtCreate(raw)), lt.cublasLtDestroy) }?;
+            Ok((handle.raw, Box::new(handle)))
+        })?;
+        Ok(Self { lt, raw, resource })
     }
 
     pub(super) fn as_raw(&self) -> *mut cublasLtContext {

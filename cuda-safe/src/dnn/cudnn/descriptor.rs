@@ -80,6 +80,7 @@ elements! {
     cudnnConvolutionMode_t = CUDNN_TYPE_CONVOLUTION_MODE,
     cudnnPointwiseMode_t = CUDNN_TYPE_POINTWISE_MODE,
     cudnnResampleMode_t = CUDNN_TYPE_RESAMPLE_MODE,
+    cudnnNanPropagation_t = CUDNN_TYPE_NAN_PROPOGATION,
     cudnnPaddingMode_t = CUDNN_TYPE_PADDING_MODE,
     cudnnBackendHeurMode_t = CUDNN_TYPE_HEUR_MODE,
     cudnnBackendNumericalNote_t = CUDNN_TYPE_NUMERICAL_NOTE,

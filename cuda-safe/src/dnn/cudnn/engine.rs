@@ -4,13 +4,16 @@ use std::ffi::c_void;
 use std::iter;
 use std::sync::Arc;
 
-use cuda_sys::cudnn::{cudnnBackendHeurMode_t as Mode, cudnnBackendNumericalNote_t as Note};
+use cuda_sys::cudnn::{
+    cudnnBackendHeurMode_t as Mode, cudnnBackendNumericalNote_t as Note, cudnnContext,
+};
 use cuda_sys::{CUdeviceptr, CUstream, Library};
 
 use super::descriptor::{Descriptor, attribute, describe, kind};
 use super::graph::{self, Operation, Problem};
 use super::{Session, call};
 use crate::dnn::element::Type;
+use crate::dnn::owned::Handles;
 use crate::dnn::plan::{Each, Plan, pointer};
 use crate::dnn::queue::Candidates;
 use crate::dnn::{CudnnStatus, DnnError, DnnResult, owned};
@@ -122,11 +125,13 @@ impl GraphPlan {
             }
         );
         plan.get(attribute!(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE), &mut bytes)?;
+        let context = session.resource.context();
         Ok(Some(Self {
             raw: Handle::new(plan.as_raw()),
+            // A plan is destroyed before the handle that it was made with.
             resource: owned::resource(
-                session.resource.context(),
-                (plan, Arc::clone(&session.handle)),
+                context,
+                (plan, Handles::<cudnnContext>::of(context).clone()),
             ),
             session: Arc::clone(session),
             engine: index[0],

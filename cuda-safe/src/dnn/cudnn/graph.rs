@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use cuda_sys::cudnn::{
-    Table, cudnnConvolutionMode_t, cudnnDataType_t, cudnnPaddingMode_t as Padding,
-    cudnnPointwiseMode_t as Pointwise, cudnnResampleMode_t as Resample,
+    Table, cudnnConvolutionMode_t, cudnnDataType_t, cudnnNanPropagation_t,
+    cudnnPaddingMode_t as Padding, cudnnPointwiseMode_t as Pointwise,
+    cudnnResampleMode_t as Resample,
 };
 
 use super::descriptor::{Descriptor, attribute, describe, kind};
@@ -22,6 +23,9 @@ const FIRST_VIRTUAL: usize = 5;
 
 /// What is computed in, whatever is stored.
 const FLOAT: cudnnDataType_t = cudnnDataType_t::CUDNN_DATA_FLOAT;
+
+/// A maximum keeps a NaN only when it is told to.
+const KEEP_NAN: cudnnNanPropagation_t = cudnnNanPropagation_t::CUDNN_PROPAGATE_NAN;
 
 type Node = Arc<Descriptor>;
 
@@ -136,6 +140,7 @@ impl Builder {
             CUDNN_BACKEND_POINTWISE_DESCRIPTOR {
                 CUDNN_ATTR_POINTWISE_MODE: mode,
                 CUDNN_ATTR_POINTWISE_MATH_PREC: FLOAT,
+                CUDNN_ATTR_POINTWISE_NAN_PROPAGATION: KEEP_NAN,
                 CUDNN_ATTR_POINTWISE_ELU_ALPHA: 1_f64,
                 CUDNN_ATTR_POINTWISE_SWISH_BETA: 1_f64,
             }
@@ -211,6 +216,7 @@ impl Builder {
             CUDNN_BACKEND_RESAMPLE_DESCRIPTOR {
                 CUDNN_ATTR_RESAMPLE_MODE: mode,
                 CUDNN_ATTR_RESAMPLE_COMP_TYPE: FLOAT,
+                CUDNN_ATTR_RESAMPLE_NAN_PROPAGATION: KEEP_NAN,
                 CUDNN_ATTR_RESAMPLE_PADDING_MODE: padding,
                 CUDNN_ATTR_RESAMPLE_SPATIAL_DIMS: 2_i64,
                 CUDNN_ATTR_RESAMPLE_WINDOW_DIMS: wide(pool.window.size)[..],

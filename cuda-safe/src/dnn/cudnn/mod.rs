@@ -14,8 +14,9 @@ pub(super) use graph::Operation;
 pub(super) use softmax::SoftmaxPlan;
 
 use super::element::Type;
+use super::owned::Handles;
 use super::plan::{Operands, Plans};
-use super::{CudnnStatus, DnnError, DnnHandle, DnnResult, owned};
+use super::{CudnnStatus, DnnError, DnnHandle, DnnResult};
 use crate::context::Context;
 use crate::order::{Access, Resource, Use};
 use crate::runtime::{quietly, when_allowed};
@@ -105,7 +106,7 @@ impl DnnHandle {
     }
 }
 
-/// The handle itself. Plans hold it, so that they are destroyed first.
+/// The handle itself, which its drop destroys.
 struct RawHandle {
     cudnn: &'static Table,
     raw: Handle<cudnnContext>,
@@ -121,7 +122,7 @@ impl Drop for RawHandle {
 
 pub(super) struct Session {
     cudnn: &'static Table,
-    handle: Arc<RawHandle>,
+    raw: Handle<cudnnContext>,
     /// The handle has device memory and streams of its own, so each operation writes this.
     resource: Arc<dyn Resource>,
     /// The stream that the handle is set to, which cuDNN may look at in any call.
@@ -131,16 +132,18 @@ pub(super) struct Session {
 impl Session {
     fn new(context: &Context) -> DnnResult<Self> {
         let (_current, cudnn) = (context.raw().enter_relaxed()?, cudnn::table()?);
-        let mut raw = ptr::null_mut();
-        // SAFETY: the call writes one handle, for the current context.
-        unsafe { call!(cudnn.cudnnCreate(&mut raw)) }?;
-        let handle = Arc::new(RawHandle { cudnn, raw: Handle::new(raw) });
-        let resource = owned::resource(context, Arc::clone(&handle));
-        Ok(Self { cudnn, handle, resource, bound: Mutex::new(None) })
+        let (raw, resource) = Handles::lend(context, || {
+            let mut raw = ptr::null_mut();
+            // SAFETY: the call writes one handle, for the current context.
+            unsafe { call!(cudnn.cudnnCreate(&mut raw)) }?;
+            let raw = Handle::new(raw);
+            Ok((raw, Box::new(RawHandle { cudnn, raw })))
+        })?;
+        Ok(Self { cudnn, raw, resource, bound: Mutex::new(None) })
     }
 
     pub(super) fn as_raw(&self) -> *mut cudnnContext {
-        self.handle.raw.get()
+        self.raw.get()
     }
 
     pub(super) fn bind(&self, stream: &Stream) -> DnnResult<()> {
@@ -157,11 +160,11 @@ impl Session {
     }
 }
 
-/// The handle may be destroyed long after its stream, so it is set back to none.
+/// The handle outlives its stream, so it is set back to none.
 impl Drop for Session {
     fn drop(&mut self) {
         let Some(stream) = lock(&self.bound).take() else { return };
-        let (cudnn, raw, resource) = (self.cudnn, self.handle.raw, Arc::clone(&self.resource));
+        let (cudnn, raw, resource) = (self.cudnn, self.raw, Arc::clone(&self.resource));
         when_allowed(move || {
             quietly("unsetting cuDNN's stream", || {
                 let _current = resource.context().raw().enter_relaxed()?;

@@ -178,7 +178,7 @@ impl Cache for Frees {
 
     fn trim(&self, context: &Context, patience: Patience) -> CudaResult<()> {
         context.queues().iter().for_each(|queue| Spare::give_up(queue, self));
-        self.collect(patience).and_then(|()| self.pool.trim_to(0))
+        self.collect(patience).and(self.pool.trim_to(0))
     }
 }
 

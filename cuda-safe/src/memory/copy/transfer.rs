@@ -60,9 +60,10 @@ impl Stream {
         let may_span =
             |end: &End| end.place.unified() % SMALLEST_PAGE + bytes as u64 > SMALLEST_PAGE;
         let op = if may_span(to) || may_span(from) { Op::Plain } else { Op::Bare };
-        // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
-        self.submit(op, to.uses_with(from), |driver| unsafe {
-            issue(driver, to.place, from.place, bytes, self.as_raw())
+        self.submit(op, to.uses_with(from), |driver| {
+            // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
+            let copy = || unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) };
+            self.context().raw().or_when_current(copy)
         })
     }
 }

@@ -96,6 +96,7 @@ impl Run<'_, '_> {
             padding: list(pool, Name::CUDNN_ATTR_RESAMPLE_PRE_PADDINGS),
             dilation: [1; 2],
         };
+        assert_eq!(one(pool, Name::CUDNN_ATTR_RESAMPLE_NAN_PROPAGATION), 1);
         let pooling = match Resample(one(pool, Name::CUDNN_ATTR_RESAMPLE_MODE) as u32) {
             Resample::CUDNN_RESAMPLE_MAXPOOL => Pooling::Max,
             Resample::CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING => Pooling::Average,

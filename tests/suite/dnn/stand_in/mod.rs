@@ -127,7 +127,9 @@ unsafe fn create_handle<T>(out: *mut *mut T) {
     create(out, &[module.addr() as i64, job.addr() as i64]);
 }
 
+/// As the real ones do, it waits for the whole context, which ruins every capture there.
 unsafe fn destroy_handle(handle: usize) {
+    sys::driver().unwrap().cuCtxSynchronize();
     let module = ptr::without_provenance_mut(get(handle, MADE_WITH)[0] as usize);
     destroy(handle);
     assert_eq!(sys::driver().unwrap().cuModuleUnload(module).0, 0);
