@@ -22,6 +22,17 @@ pub enum Type {
     F64,
 }
 
+impl Type {
+    pub(super) fn infinity_bits(self) -> u64 {
+        match self {
+            Self::F16 => f16::INFINITY.to_bits().into(),
+            Self::Bf16 => bf16::INFINITY.to_bits().into(),
+            Self::F32 => f32::INFINITY.to_bits().into(),
+            Self::F64 => f64::INFINITY.to_bits(),
+        }
+    }
+}
+
 macro_rules! elements {
     ($($element:ty = $name:ident),*) => {$(
         impl Typed for $element {

@@ -29,6 +29,7 @@ mod element;
 mod epilogue;
 mod error;
 mod handle;
+mod maxima;
 mod owned;
 mod plan;
 mod pool;

@@ -1,10 +1,11 @@
 //! Two-dimensional pooling.
 
 use super::cudnn::Operation;
+use super::element::Type;
 use super::error::invalid;
 use super::plan::Operands;
 use super::shape::{Dense, MAX, NCHW, Window};
-use super::{DnnElement, DnnHandle, DnnResult, Layout};
+use super::{BlasHandle, DnnElement, DnnHandle, DnnResult, Layout};
 use crate::memory::{Buffer, BufferMut};
 
 /// What a [`Pool2d`] makes of each window.
@@ -91,6 +92,16 @@ impl Pool2d {
         Ok(output)
     }
 
+    /// The engine for a lone pooling in NHWC takes `bf16` for `f32`, and writes beyond the output. It
+    /// also faults if the window's width overflows a byte, or if its product with an image's outputs
+    /// overflows 32 bits.
+    pub(super) fn defeats_usual_engine(&self, element: Type, output: [usize; 4]) -> bool {
+        let width = self.window.size[1];
+        let overflows =
+            width > u8::MAX.into() || output[1..].iter().product::<usize>() > MAX / width;
+        self.described_layout() == Layout::Nhwc && (element == Type::Bf16 || overflows)
+    }
+
     /// Where the layouts coincide, cuDNN has engines for only one description.
     pub(super) fn described_layout(&self) -> Layout {
         match self.input {
@@ -116,6 +127,13 @@ impl DnnHandle {
             Dense("output", NCHW, shape).check(output.len())?;
             if output.is_empty() {
                 return Ok(());
+            }
+            // cuDNN's other engine loses a maximum's NaNs.
+            if pool.pooling == Pooling::Max && pool.defeats_usual_engine(T::TYPE, shape) {
+                Operands::unary(output, input).refuse_overlap()?;
+                let BlasHandle { maxima, queue, .. } = &mut self.blas;
+                // SAFETY: both buffers have been checked against their shapes.
+                return unsafe { maxima.max_pool(&queue.stream, (pool, shape), output, input) };
             }
             let operation = Operation::Pool { pool: *pool, output: shape };
             // SAFETY: both buffers have been checked against their shapes.

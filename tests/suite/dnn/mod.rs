@@ -51,27 +51,27 @@ fn on_a_gpu(library: Library, check: Check) -> Outcome {
     needs_library(library)?;
     println!("{}", library.load()?);
     let mut sheet = Sheet::new()?;
-    sheet.run(check).and_then(|()| sheet.judge())
+    check(&mut sheet).and_then(|()| sheet.judge())
 }
 
 fn products_agree_with_f64() -> Outcome {
-    on_a_gpu(Library::CublasLt, products::check)
+    on_a_gpu(Library::CublasLt, |sheet| sheet.run(products::check))
 }
 
 fn convolutions_agree_with_f64() -> Outcome {
-    on_a_gpu(Library::Cudnn, layers::check_convolutions)
+    on_a_gpu(Library::Cudnn, |sheet| sheet.run(layers::check_convolutions))
 }
 
 fn pooling_agrees_with_f64() -> Outcome {
-    on_a_gpu(Library::Cudnn, layers::check_pooling)
+    on_a_gpu(Library::Cudnn, |sheet| sheet.run(layers::check_pooling))
 }
 
 fn softmax_agrees_with_f64() -> Outcome {
-    on_a_gpu(Library::Cudnn, layers::check_softmax)
+    on_a_gpu(Library::Cudnn, |sheet| sheet.run(layers::check_softmax))
 }
 
 fn activations_agree_with_f64() -> Outcome {
-    on_a_gpu(Library::Cudnn, layers::check_activations)
+    on_a_gpu(Library::Cudnn, |sheet| sheet.run(layers::check_activations))
 }
 
 fn check_all() -> Outcome {

@@ -49,13 +49,13 @@ pub struct Gemm {
 
 /// A matrix as it lies in memory: lines, each a row or a column, of elements next to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Matrix {
-    pub(super) lines: usize,
-    pub(super) line_len: usize,
-    pub(super) leading: usize,
+pub(in crate::dnn) struct Matrix {
+    pub(in crate::dnn) lines: usize,
+    pub(in crate::dnn) line_len: usize,
+    pub(in crate::dnn) leading: usize,
     /// It is 0 in a batch of one.
-    pub(super) stride: usize,
-    pub(super) transposed: bool,
+    pub(in crate::dnn) stride: usize,
+    pub(in crate::dnn) transposed: bool,
 }
 
 impl Gemm {

@@ -13,12 +13,14 @@ use cuda_sys::cublas_lt::cublasLtHandle_t;
 
 pub use gemm::{Gemm, Order};
 
+use super::maxima::Maxima;
 use super::plan::{Operands, Plans};
 use super::queue::Queue;
-use super::{BlasElement, DnnResult, Epilogue};
+use super::{Activation, BlasElement, DnnResult, Epilogue};
 use crate::memory::{Buffer, BufferMut};
 use crate::order::Use;
 use crate::stream::Stream;
+pub(super) use gemm::Matrix;
 use problem::Problem;
 use session::{LtPlan, Session};
 
@@ -27,6 +29,7 @@ use session::{LtPlan, Session};
 pub struct BlasHandle {
     pub(super) queue: Queue,
     pub(super) plans: Plans<Problem, LtPlan>,
+    pub(super) maxima: Maxima,
     session: Option<Session>,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -36,6 +39,7 @@ impl BlasHandle {
         Self {
             queue: Queue::new(stream),
             plans: Plans::new(),
+            maxima: Maxima::default(),
             session: None,
             not_sync: PhantomData,
         }
@@ -97,7 +101,12 @@ impl BlasHandle {
             let (session, limit) = (self.session()?.clone(), self.queue.workspace_limit);
             let candidates = || session.candidates(&problem, limit);
             // SAFETY: the problem has the operands' alignments, and matrices that fit in them.
-            unsafe { self.queue.run((&mut self.plans, problem), operands, scalars, candidates) }
+            unsafe { self.queue.run((&mut self.plans, problem), operands, scalars, candidates) }?;
+            if epilogue.activation != Some(Activation::Relu) {
+                return Ok(());
+            }
+            // SAFETY: C has been checked against its buffer.
+            unsafe { self.maxima.relu(&self.queue.stream, c, (matrices[2], gemm.batch)) }
         };
         run().map_err(|error| error.during(gemm))
     }

@@ -55,10 +55,9 @@ impl Problem {
         alignments: Each<Option<usize>>,
     ) -> DnnResult<Self> {
         let fused = match (epilogue.activation, epilogue.bias.is_some()) {
-            (None, false) => Fused::CUBLASLT_EPILOGUE_DEFAULT,
-            (None, true) => Fused::CUBLASLT_EPILOGUE_BIAS,
-            (Some(Activation::Relu), false) => Fused::CUBLASLT_EPILOGUE_RELU,
-            (Some(Activation::Relu), true) => Fused::CUBLASLT_EPILOGUE_RELU_BIAS,
+            // Some algorithms' ReLU turns a NaN into zero, so a kernel of ours follows.
+            (None | Some(Activation::Relu), false) => Fused::CUBLASLT_EPILOGUE_DEFAULT,
+            (None | Some(Activation::Relu), true) => Fused::CUBLASLT_EPILOGUE_BIAS,
             (Some(Activation::GeluTanh), false) => Fused::CUBLASLT_EPILOGUE_GELU,
             (Some(Activation::GeluTanh), true) => Fused::CUBLASLT_EPILOGUE_GELU_BIAS,
             (Some(other), _) => {

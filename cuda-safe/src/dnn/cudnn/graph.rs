@@ -11,7 +11,6 @@ use cuda_sys::cudnn::{
 use super::descriptor::{Descriptor, attribute, describe, kind};
 use crate::dnn::element::Type;
 use crate::dnn::plan::Each;
-use crate::dnn::shape::MAX;
 use crate::dnn::{Activation, Conv2d, DnnResult, Layout, Pool2d, Pooling};
 
 const OUTPUT: usize = 0;
@@ -225,14 +224,9 @@ impl Builder {
                 CUDNN_ATTR_RESAMPLE_POST_PADDINGS: wide(pool.window.padding)[..],
             }
         );
-        // The engine for a lone pooling in NHWC takes `bf16` for `f32`, and writes beyond the
-        // output. It also faults if the window's width overflows a byte, or if its product with an
-        // image's outputs overflows 32 bits. A second step rules it out.
-        let (layout, width) = (pool.described_layout(), pool.window.size[1]);
-        let overflows =
-            width > u8::MAX.into() || output[1..].iter().product::<usize>() > MAX / width;
-        let has_second_step =
-            layout == Layout::Nhwc && (self.problem.element == Type::Bf16 || overflows);
+        // A second step rules the usual engine out.
+        let has_second_step = pool.defeats_usual_engine(self.problem.element, output);
+        let layout = pool.described_layout();
         let image = |id, shape| self.image(id, shape, layout);
         let result = image(if has_second_step { FIRST_VIRTUAL } else { OUTPUT }, output)?;
         let mut nodes = vec![describe!(

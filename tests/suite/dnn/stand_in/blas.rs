@@ -198,8 +198,8 @@ unsafe extern "C" fn cublasLtMatmul(
     let has = |step: Fused| attribute(Product::CUBLASLT_MATMUL_DESC_EPILOGUE) as u32 & step.0 != 0;
     let bias = has(Fused::CUBLASLT_EPILOGUE_BIAS)
         .then(|| attribute(Product::CUBLASLT_MATMUL_DESC_BIAS_POINTER) as u64);
-    let activation = (has(Fused::CUBLASLT_EPILOGUE_RELU).then_some(Activation::Relu))
-        .or(has(Fused::CUBLASLT_EPILOGUE_GELU).then_some(Activation::GeluTanh));
+    let activation = has(Fused::CUBLASLT_EPILOGUE_GELU).then_some(Activation::GeluTanh);
+    assert!(!has(Fused::CUBLASLT_EPILOGUE_RELU), "some algorithms' ReLU loses NaNs");
     let shape = |m: Matrix, flip| if flip { (m.columns, m.rows) } else { (m.rows, m.columns) };
     let ((m, k), (b_rows, n)) = (shape(a, flip_a), shape(b, flip_b));
     assert_eq!((b_rows, m, n), (k, d.rows, d.columns));

@@ -10,6 +10,7 @@
 mod blas;
 mod cudnn;
 mod graph;
+mod maxima;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -52,6 +53,7 @@ fn install_with(blas: Option<sys::cublas_lt::Table>, cudnn: Option<sys::cudnn::T
     ONCE.call_once(|| {
         blas::install(blas);
         cudnn::install(cudnn);
+        maxima::install();
         cuda_safe_sim::register_kernel("job", |kernel| {
             let job = Arc::clone(&JOBS.lock().unwrap()[kernel.arg::<u64>(0) as usize]);
             job(kernel);
