@@ -110,8 +110,8 @@ pub use kernel::{
 #[cfg(feature = "cache")]
 pub use kernel::{CacheStats, CudaSource, PtxCache};
 pub use kernel::{
-    Diagnostic, Dim3, Function, FunctionAttribute, Image, JitOptions, KernelArg, KernelArgs,
-    Launch, Module, Severity,
+    Diagnostic, Dim3, Function, FunctionAttribute, Image, JitOptions, JitTarget, KernelArg,
+    KernelArgs, Launch, Module, Severity,
 };
 pub use kernel::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,

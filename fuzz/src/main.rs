@@ -4,12 +4,13 @@
 
 #[path = "../../cuda-safe/src/kernel/cache/entry.rs"]
 mod entry;
-#[expect(dead_code, reason = "only the scan of a text is fuzzed, which opens no file")]
-#[path = "../../cuda-safe/src/kernel/cache/includes.rs"]
-mod includes;
 #[expect(dead_code, reason = "the log is given here, not taken from an error")]
 #[path = "../../cuda-safe/src/kernel/log.rs"]
 mod log;
+#[path = "../../cuda-safe/src/kernel/cache/scan.rs"]
+mod scan;
+#[path = "../../cuda-safe/src/kernel/cache/tokens.rs"]
+mod tokens;
 
 use cuda_safe::Image;
 
@@ -22,13 +23,6 @@ mod error {
             None
         }
     }
-}
-
-struct CudaSource {
-    name: String,
-    text: String,
-    headers: Vec<(String, String)>,
-    options: Vec<String>,
 }
 
 /// The driver takes no length, so what is accepted must tell it where to stop.
@@ -69,10 +63,17 @@ fn entry(input: &[u8]) {
     }
 }
 
+fn scan(text: &str) {
+    let mut scan = scan::Scan::default();
+    let included = scan.read(text);
+    let mut names = included.iter().map(String::as_str).chain(scan.probed().into_iter().flatten());
+    assert!(names.all(|name| !name.contains('\n')));
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let text = String::from_utf8_lossy(input);
     image(input);
     log(&text);
     entry(input);
-    assert!(includes::names(&text).iter().flatten().all(|name| !name.contains('\n')));
+    scan(&text);
 });

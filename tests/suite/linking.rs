@@ -1,9 +1,13 @@
 //! The linker, and libraries that belong to no context.
 
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use cuda_safe::prelude::*;
+use cuda_safe::sys::{CUjit_option, CUlinkState, CUresult, Driver};
 use cuda_safe::{
-    ContextFlags, ErrorCode, Fallback, Image, JitOptions, KernelLibrary, Linked, Linker, Severity,
-    SmVersion,
+    ContextFlags, ErrorCode, Fallback, Image, JitOptions, JitTarget, KernelLibrary, Linked, Linker,
+    Severity, SmVersion,
 };
 
 use crate::harness::*;
@@ -24,6 +28,9 @@ pub fn tests() -> Vec<Test> {
         case!(an_unresolved_symbol_is_named),
         case!(the_options_reach_the_linker),
         case!(bad_inputs_and_options_are_named),
+        case!(each_kind_of_target_reaches_the_driver_as_its_number)
+            .simulated(|sim| unsafe { sim.driver_version(12090).interpose(note_target) }),
+        case!(an_old_driver_has_no_family_targets).simulated(|sim| sim.driver_version(12080)),
         case!(a_fatbin_loads_with_either_fallback),
         case!(a_library_runs_in_two_contexts_with_variables_of_their_own),
         case!(a_dropped_library_finishes_its_stalled_kernel),
@@ -194,5 +201,49 @@ fn a_library_names_its_faults() -> Outcome {
 
 fn an_old_driver_has_no_libraries() -> Outcome {
     fails(library_of(PTX), ErrorCode::CallRequiresNewerDriver, &["cuLibraryLoadData", "12.0"]);
+    Ok(())
+}
+
+static TARGET: AtomicUsize = AtomicUsize::new(0);
+
+/// A driver whose linker notes its target, and fails.
+fn note_target(mut driver: Driver) -> Driver {
+    unsafe extern "C" fn create(
+        count: u32,
+        keys: *mut CUjit_option,
+        values: *mut *mut c_void,
+        _: *mut CUlinkState,
+    ) -> CUresult {
+        for index in 0..count as usize {
+            if unsafe { *keys.add(index) } == CUjit_option::CU_JIT_TARGET {
+                TARGET.store(unsafe { *values.add(index) }.addr(), Relaxed);
+            }
+        }
+        CUresult::CUDA_ERROR_UNKNOWN
+    }
+    driver.cuLinkCreate_v2 = Some(create);
+    driver
+}
+
+fn each_kind_of_target_reaches_the_driver_as_its_number() -> Outcome {
+    let (rig, sm) = (Rig::new()?, SmVersion::new);
+    let link = |target| Linker::new(&rig.ctx, &JitOptions::new().target(target));
+    for (target, name, number) in [
+        (sm(9, 0).into(), "sm_90", 90),
+        (JitTarget::Specific(sm(9, 0)), "sm_90a", 0x1005a),
+        (JitTarget::Family(sm(10, 0)), "sm_100f", 0x20064),
+    ] {
+        fails(link(target), ErrorCode::Unknown, &[]);
+        assert_eq!((target.to_string(), TARGET.load(Relaxed)), (name.into(), number));
+    }
+    fails(link(JitTarget::Specific(sm(8, 9))), ErrorCode::InvalidValue, &["no sm_89a"]);
+    fails(link(JitTarget::Family(sm(9, 0))), ErrorCode::InvalidValue, &["no sm_90f"]);
+    Ok(())
+}
+
+fn an_old_driver_has_no_family_targets() -> Outcome {
+    let options = JitOptions::new().target(JitTarget::Family(SmVersion::new(10, 0)));
+    let outcome = Linker::new(&Rig::new()?.ctx, &options);
+    fails(outcome, ErrorCode::CallRequiresNewerDriver, &["sm_100f needs CUDA 12.9"]);
     Ok(())
 }

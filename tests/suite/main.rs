@@ -30,6 +30,9 @@ mod layouts;
 mod linking;
 mod machine;
 mod memory;
+#[cfg(target_os = "linux")]
+#[path = "../support/mock.rs"]
+mod mock;
 mod nvrtc;
 mod occupancy;
 mod ordering;

@@ -1,7 +1,11 @@
 //! Tensor maps: their rules, their copies, and their place in the order of work.
 
+use std::ffi::c_void;
+use std::sync::OnceLock;
+
 use cuda_safe::TensorElement::{F32, U8, U32};
 use cuda_safe::prelude::*;
+use cuda_safe::sys::{self, CUdevice, CUdevice_attribute, CUresult, Driver};
 use cuda_safe::{
     ErrorCode, GraphBuilder, Interleave, L2Promotion, Sleep, Swizzle, Task, TensorMap,
     TensorMapBuilder, VirtualBuffer,
@@ -20,6 +24,11 @@ pub fn tests() -> Vec<Test> {
         case!(swizzle_steps_and_nan_fill_shape_the_tile),
         case!(im2col_gathers_the_pixels_of_a_filter_tap),
         case!(an_old_driver_has_no_tensor_maps).simulated(|sim| sim.driver_version(11080)),
+        case!(blackwell_gets_bit_85_cleared_below_128_kib).simulated(|sim| unsafe {
+            sim.interpose(|driver| encode_ones(pose_as_blackwell(driver)))
+        }),
+        case!(other_architectures_keep_the_drivers_encoding)
+            .simulated(|sim| unsafe { sim.interpose(encode_ones) }),
     ]
 }
 
@@ -232,5 +241,64 @@ fn im2col_gathers_the_pixels_of_a_filter_tap() -> Outcome {
 fn an_old_driver_has_no_tensor_maps() -> Outcome {
     let outcome = matrix(32, 8).encode(&Rig::new()?.filled(0, 256)?);
     fails(outcome, ErrorCode::CallRequiresNewerDriver, &["a tensor map needs CUDA 12.0"]);
+    Ok(())
+}
+
+fn pose_as_blackwell(mut driver: Driver) -> Driver {
+    static INNER: OnceLock<Driver> = OnceLock::new();
+    unsafe extern "C" fn get(
+        out: *mut i32,
+        attribute: CUdevice_attribute,
+        device: CUdevice,
+    ) -> CUresult {
+        let status = unsafe { INNER.wait().cuDeviceGetAttribute(out, attribute, device) };
+        if attribute == CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR {
+            unsafe { *out = 10 };
+        }
+        status
+    }
+    INNER.get_or_init(|| driver.clone());
+    driver.cuDeviceGetAttribute = Some(get);
+    driver
+}
+
+/// A driver that sets every bit of a tiled map.
+fn encode_ones(mut driver: Driver) -> Driver {
+    unsafe extern "C" fn encode(
+        map: *mut sys::CUtensorMap,
+        _: sys::CUtensorMapDataType,
+        _: u32,
+        _: *mut c_void,
+        _: *const u64,
+        _: *const u64,
+        _: *const u32,
+        _: *const u32,
+        _: sys::CUtensorMapInterleave,
+        _: sys::CUtensorMapSwizzle,
+        _: sys::CUtensorMapL2promotion,
+        _: sys::CUtensorMapFloatOOBfill,
+    ) -> CUresult {
+        unsafe { (*map).opaque = [u64::MAX; 16] };
+        CUresult::CUDA_SUCCESS
+    }
+    driver.cuTensorMapEncodeTiled = Some(encode);
+    driver
+}
+
+/// The bits that are clear in the map of two rows with a gap, which span this many bytes.
+fn clear_bits(span: u64) -> CudaResult<Vec<usize>> {
+    let x = Rig::new()?.filled(0, MIB)?;
+    let words = matrix(32, 2).strides(&[span - 128]).encode(&x)?.as_raw().opaque;
+    Ok((0..1024).filter(|bit| words[bit / 64] >> (bit % 64) & 1 == 0).collect())
+}
+
+fn blackwell_gets_bit_85_cleared_below_128_kib() -> Outcome {
+    assert_eq!([clear_bits(1024)?, clear_bits((128 << 10) - 16)?], [[85]; 2]);
+    assert_eq!(clear_bits(128 << 10)?, []);
+    Ok(())
+}
+
+fn other_architectures_keep_the_drivers_encoding() -> Outcome {
+    assert_eq!(clear_bits(1024)?, []);
     Ok(())
 }

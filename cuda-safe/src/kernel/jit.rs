@@ -5,7 +5,7 @@ use std::ptr;
 
 use cuda_sys::CUjit_option;
 
-use crate::device::SmVersion;
+use super::JitTarget;
 use crate::error::{CudaResult, refuse};
 use crate::util::{c_text, driver_enum};
 
@@ -33,7 +33,7 @@ pub struct JitOptions {
     line_info: bool,
     debug_info: bool,
     verbose: bool,
-    target: Option<SmVersion>,
+    target: Option<JitTarget>,
     pub(super) fallback: Option<Fallback>,
 }
 
@@ -68,10 +68,11 @@ impl JitOptions {
         Self { verbose, ..self }
     }
 
-    /// The architecture to compile and link for, in place of the context's.
+    /// The architecture to compile and link for, in place of the context's: an
+    /// [`SmVersion`](crate::SmVersion), or a [`JitTarget`] for one such as `sm_90a` or `sm_100f`.
     #[doc(alias = "CU_JIT_TARGET")]
-    pub fn target(self, architecture: SmVersion) -> Self {
-        Self { target: Some(architecture), ..self }
+    pub fn target(self, architecture: impl Into<JitTarget>) -> Self {
+        Self { target: Some(architecture.into()), ..self }
     }
 
     /// What to load from a fatbin with no exact match. A [`Linker`](super::Linker) refuses it.
@@ -96,15 +97,7 @@ impl Jit {
         if let Some(level @ 5..) = options.optimization_level {
             refuse!(InvalidValue, "the optimisation level is from 0 to 4, not {level}");
         }
-        let target = match options.target {
-            Some(SmVersion { major: major @ 1..100, minor: minor @ 0..10 }) => {
-                Some(major * 10 + minor)
-            }
-            Some(SmVersion { major, minor }) => {
-                refuse!(InvalidValue, "no GPU has compute capability {major}.{minor}")
-            }
-            None => None,
-        };
+        let target = options.target.map(JitTarget::to_raw).transpose()?;
         let fallback = options.fallback.map(|choice| cuda_sys::CUjit_fallback::from(choice).0);
         // The last byte of each stays NUL.
         let mut logs = [vec![0; LOG_BYTES + 1], vec![0; LOG_BYTES + 1]];

@@ -17,6 +17,7 @@ mod multi;
 mod occupancy;
 mod options;
 mod stored;
+mod target;
 mod tensor_map;
 
 pub(crate) use args::{Arg, ToArg};
@@ -34,6 +35,7 @@ pub use module::Module;
 pub use occupancy::{BlockSize, Occupancy, OccupancyLimit};
 pub(crate) use options::LaunchOptions;
 pub(crate) use stored::StoredLaunch;
+pub use target::JitTarget;
 pub use tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,
 };

@@ -1,100 +1,95 @@
 //! The files on disk that a source may include. NVRTC doesn't list those that it reads.
 //!
-//! The scan takes no notice of conditions, comments or the order of folders. So it finds more files
-//! than the compiler reads, which at worst costs a compilation.
+//! Each name is looked for in every folder, whatever their order. That finds more files than the
+//! compiler reads, which at worst costs a compilation.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use super::CudaSource;
 use super::entry::KeyBuilder;
+use super::options::Options;
+use super::scan::Scan;
 
-/// Adds their paths and contents to a key, unless a macro names one.
-pub(super) fn describe(source: &CudaSource, key: &mut KeyBuilder) -> Option<()> {
-    let (mut folders, mut wanted) = (vec![PathBuf::new()], Vec::new());
-    let mut options = source.options.iter().map(|option| option.trim());
-    while let Some(option) = options.next() {
-        let prefixes = ["--include-path", "-I", "--pre-include", "-include"];
-        let Some(prefix) = prefixes.into_iter().find(|prefix| option.starts_with(prefix)) else {
-            continue;
-        };
-        let value = match option[prefix.len()..].trim_start_matches([' ', '=']) {
-            "" => options.next()?,
-            value => value,
-        };
-        match prefix {
-            "--include-path" | "-I" => folders.push(value.into()),
-            _ => wanted.push((PathBuf::new(), value.to_owned())),
+#[derive(Default)]
+pub(super) struct Includes {
+    /// Each included name that is on disk, with the places where it is.
+    pub(super) names: BTreeMap<String, BTreeSet<PathBuf>>,
+    /// The contents at each of those places.
+    pub(super) files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Each path that the compiler may try and that exists, with the file that it leads to.
+    paths: BTreeMap<PathBuf, PathBuf>,
+    /// The compiler may depend on something else.
+    is_unsure: bool,
+}
+
+impl Includes {
+    pub(super) fn of(source: &CudaSource) -> Self {
+        let Options { mut folders, included, defines, is_unsure } = Options::new(&source.options);
+        // NVRTC takes further options from this variable.
+        let has_more = env::var_os("NVRTC_APPEND_FLAGS").is_some_and(|flags| !flags.is_empty());
+        let mut all = Self { is_unsure: is_unsure || has_more, ..Self::default() };
+        let (mut scan, mut names) = (Scan::default(), included);
+        names.extend(defines.iter().flat_map(|define| scan.read(define)));
+        for (name, text) in source.texts() {
+            folders.push(folder_of(name.as_ref()));
+            names.extend(scan.read(text));
         }
-    }
-    let headers = source.headers.iter().map(|(name, text)| (name, text));
-    for (name, text) in headers.chain([(&source.name, &source.text)]) {
-        folders.push(folder_of(name.as_ref()));
-        wanted.extend(names(text)?.into_iter().map(|name| (PathBuf::new(), name)));
-    }
-    let mut seen = BTreeSet::new();
-    while let Some((beside, name)) = wanted.pop() {
-        for path in folders.iter().chain([&beside]).map(|folder| folder.join(&name)) {
-            let Some(real) = path.canonicalize().ok().filter(|real| real.is_file()) else {
-                continue;
-            };
-            key.add(path.as_os_str().as_encoded_bytes());
-            key.add(real.as_os_str().as_encoded_bytes());
-            let beside = std::path::absolute(&path).ok()?.parent()?.canonicalize().ok()?;
-            if seen.insert((real, beside.clone())) {
-                let bytes = fs::read(&path).ok()?;
-                let names = names(&String::from_utf8_lossy(&bytes))?;
-                wanted.extend(names.into_iter().map(|name| (beside.clone(), name)));
-                key.add(bytes);
+        let folders = BTreeSet::from_iter(folders.into_iter().chain([PathBuf::new()]));
+        let mut wanted = Vec::from_iter(names.into_iter().map(|name| (PathBuf::new(), name)));
+        while let Some((beside, name)) = wanted.pop() {
+            for folder in folders.iter().chain([&beside]) {
+                let Some(place) = all.find(folder.join(&name)) else { continue };
+                all.names.entry(name.clone()).or_default().insert(place.clone());
+                if !all.files.contains_key(&place) {
+                    let bytes = fs::read(&place).inspect_err(|_| all.is_unsure = true);
+                    let bytes = bytes.unwrap_or_default();
+                    let names = scan.read(&String::from_utf8_lossy(&bytes));
+                    wanted.extend(names.into_iter().map(|name| (folder_of(&place), name)));
+                    all.files.insert(place, bytes);
+                }
             }
         }
+        // A macro can carry a probe into any file, and the name is then looked for beside that one.
+        let folders = BTreeSet::from_iter(all.files.keys().map(|f| folder_of(f)).chain(folders));
+        let probed = scan.probed();
+        all.is_unsure |= probed.is_none();
+        for name in probed.into_iter().flatten() {
+            folders.iter().for_each(|folder| _ = all.find(folder.join(name)));
+        }
+        all
     }
-    Some(())
+
+    /// Notes a path if it has a file, and gives its place: the file's name in its real folder.
+    fn find(&mut self, path: PathBuf) -> Option<PathBuf> {
+        let kind = fs::metadata(&path).ok().filter(|kind| !kind.is_dir())?;
+        let resolve = || {
+            let folder = folder_of(&std::path::absolute(&path).ok()?).canonicalize().ok()?;
+            Some((folder.join(path.file_name()?), path.canonicalize().ok()?))
+        };
+        // Reading a pipe would take its contents from the compiler.
+        let resolved = resolve().filter(|_| kind.is_file());
+        self.is_unsure |= resolved.is_none();
+        let (place, real) = resolved?;
+        self.paths.insert(path, real);
+        Some(place)
+    }
+
+    /// Adds the paths and contents to a key, unless they may not be all that the code depends on.
+    pub(super) fn describe(&self, key: &mut KeyBuilder) -> Option<()> {
+        key.add(self.paths.len().to_string());
+        for path in self.paths.iter().flat_map(|(path, real)| [path, real]) {
+            key.add(path.as_os_str().as_encoded_bytes());
+        }
+        for (place, bytes) in &self.files {
+            key.add(place.as_os_str().as_encoded_bytes());
+            key.add(bytes);
+        }
+        (!self.is_unsure).then_some(())
+    }
 }
 
 fn folder_of(file: &Path) -> PathBuf {
     file.parent().map(PathBuf::from).unwrap_or_default()
-}
-
-/// What follows each `#include` and `__has_include`, unless one is followed by something else.
-pub(super) fn names(text: &str) -> Option<Vec<String>> {
-    let text = text.replace("\\\r\n", "").replace("\\\n", "");
-    let mut names = Vec::new();
-    for (start, word) in text.match_indices("include") {
-        let rest = &text[start + word.len()..];
-        let rest = rest.strip_prefix("_next").unwrap_or(rest).trim_start_matches([' ', '\t', '(']);
-        let quoted = |open, close| rest.strip_prefix(open)?.lines().next()?.split_once(close);
-        match quoted('"', '"').or_else(|| quoted('<', '>')) {
-            Some((name, _)) => names.push(name.into()),
-            None => {
-                let before = text[..start].rsplit('\n').next()?.trim();
-                if before
-                    .strip_suffix('#')
-                    .is_some_and(|b| b.is_empty() || b.trim_end().ends_with("*/"))
-                    || before.starts_with('#') && before.ends_with("*/")
-                {
-                    return None;
-                }
-            }
-        }
-    }
-    Some(names)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::names;
-
-    #[test]
-    fn every_spelling_of_an_include_is_seen_and_prose_is_not() {
-        let text = "#include <a.h>\r\n  # include\"b c.h\" // we include it\n#inc\\\nlude_next <d>\n\
-                    #if __has_include(<e/f.h>)\n// use #include here\n";
-        assert_eq!(names(text).unwrap(), ["a.h", "b c.h", "d", "e/f.h"]);
-        for text in
-            ["#include NAME", "/* */ # include NAME", "#include /* */ <a>", "#/**/include N"]
-        {
-            assert_eq!(names(text), None, "{text}");
-        }
-    }
 }

@@ -1,15 +1,20 @@
 //! Compiled kernels, kept on disk from one run to the next.
 
+mod compiler;
 mod entry;
 mod includes;
 mod nvrtc;
+mod options;
+mod scan;
 mod source;
+mod stack;
 mod store;
+mod tokens;
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::{env, fs};
 
 pub use source::CudaSource;
 
@@ -156,6 +161,9 @@ impl PtxCache {
     /// Compiles CUDA C++ with [NVRTC](crate::Library), which needs no GPU or driver. It gives a
     /// cubin, or PTX for an architecture newer than NVRTC. An error has the compiler's log in its
     /// message and its [`diagnostics`](CudaError::diagnostics).
+    ///
+    /// NVRTC runs on a thread of its own, and doesn't initialise the driver, so a process can compile
+    /// and then fork. A source, header or option of more than 8 MiB is refused.
     #[doc(alias = "nvrtcCompileProgram")]
     pub fn compile(&self, source: &CudaSource, architecture: SmVersion) -> CudaResult<Image> {
         self.with_compiled(source, architecture, |code| Ok(code.image))
@@ -167,14 +175,11 @@ impl PtxCache {
         architecture: SmVersion,
         consume: impl Fn(Compiled) -> CudaResult<R>,
     ) -> CudaResult<R> {
-        // NVRTC doesn't tell its patch number, and loading it to ask costs more than a hit does.
         let key = || {
-            let compiler = fs::canonicalize(cuda_sys::Library::Nvrtc.locate()?).ok()?;
-            let file = fs::metadata(&compiler).ok()?;
-            let changed = file.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
-            let mut key = KeyBuilder::new("cuda");
-            key.add(compiler.as_os_str().as_encoded_bytes());
-            key.add(format!("{} {} {architecture}", file.len(), changed.as_nanos()));
+            // Entries of the kind "cuda" have keys that leave out some inputs, so none is read.
+            let mut key = KeyBuilder::new("cuda 2");
+            compiler::describe(&mut key)?;
+            key.add(architecture.to_string());
             source.describe(&mut key)?;
             Some(key.finish())
         };
@@ -201,7 +206,7 @@ impl PtxCache {
         }
         misses.fetch_add(1, Relaxed);
         let compiled = compile()?;
-        // A header may have been saved while the compiler ran.
+        // A header may have been saved meanwhile, or another compiler loaded than was expected.
         if let Some((store, key)) = place.filter(|(_, before)| key() == Some(*before))
             && let Err(error) = store.write(key, compiled.image.as_bytes())
         {

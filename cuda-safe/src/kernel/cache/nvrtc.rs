@@ -3,9 +3,11 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
-use cuda_sys::nvrtc::{self, Table, nvrtcProgram, nvrtcResult};
+use cuda_sys::nvrtc::{Table, nvrtcProgram, nvrtcResult};
 
-use super::{Compiled, CudaSource};
+use super::includes::Includes;
+use super::stack::{self, MAX_TEXT_BYTES};
+use super::{Compiled, CudaSource, compiler};
 use crate::device::SmVersion;
 use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::kernel::Image;
@@ -19,9 +21,40 @@ macro_rules! call {
 }
 
 pub(super) fn compile(source: &CudaSource, architecture: SmVersion) -> CudaResult<Compiled> {
-    let nvrtc = nvrtc::table()?;
+    let texts = source.texts().map(|(name, text)| (name.as_str(), text.len()));
+    let options = source.options.iter().map(|option| ("an option", option.len()));
+    let (name, bytes) = texts.chain(options).max_by_key(|&(_, bytes)| bytes).unwrap_or_default();
+    if bytes > MAX_TEXT_BYTES {
+        refuse!(
+            InvalidValue,
+            "{name} has {bytes} bytes, and the limit is {} MiB: split it into headers",
+            MAX_TEXT_BYTES >> 20
+        );
+    }
+    let (nvrtc, includes) = (compiler::load()?, Includes::of(source));
+    let largest = includes.files.values().map(Vec::len).fold(bytes, usize::max);
+    stack::run(largest, || match run(nvrtc, source, architecture) {
+        // The log quotes the line that has the mark.
+        Err(error) if error.log().is_some_and(|log| log.contains('\u{feff}')) => {
+            run(nvrtc, &source.with_cleaned(&includes), architecture)
+        }
+        outcome => outcome,
+    })
+}
+
+fn run(
+    nvrtc: &'static Table,
+    source: &CudaSource,
+    architecture: SmVersion,
+) -> CudaResult<Compiled> {
     let mut options = source.options.clone();
-    if !options.iter().any(|o| o.starts_with("-arch") || o.starts_with("--gpu-architecture")) {
+    // Since 12.9 NVRTC uses the driver's cache, and calls `cuInit` for it. No child of a fork could
+    // use CUDA after that.
+    if cuda_sys::Library::Nvrtc.load()?.version >= [12, 9, 0] {
+        options.insert(0, "--no-cache".into());
+    }
+    let mut given = options.iter().map(|option| option.trim_start());
+    if !given.any(|o| o.starts_with("-arch") || o.starts_with("--gpu-architecture")) {
         options.push(format!("--gpu-architecture={}", target(nvrtc, architecture)?));
     }
     let (options, program) = (CStrings::new(&options)?, Program::new(nvrtc, source)?);

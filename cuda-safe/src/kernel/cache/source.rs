@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::entry::KeyBuilder;
-use super::includes;
+use super::includes::Includes;
 
 /// CUDA C++ for a [`PtxCache`](super::PtxCache) to compile.
 ///
@@ -56,13 +56,36 @@ impl CudaSource {
         self
     }
 
-    /// Adds all of it to a key, unless it can't be told which files it includes.
+    /// Adds all of it to a key, unless it can't be told what else the code depends on.
     pub(super) fn describe(&self, key: &mut KeyBuilder) -> Option<()> {
         key.add(format!("{} {}", self.headers.len(), self.options.len()));
         let headers = self.headers.iter().flat_map(|(name, text)| [name, text]);
         let parts = [&self.name, &self.text].into_iter().chain(headers).chain(&self.options);
         parts.for_each(|part| key.add(part));
-        includes::describe(self, key)
+        Includes::of(self).describe(key)
+    }
+
+    /// The name and the text of the source and of each header.
+    pub(super) fn texts(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.headers.iter().map(|(name, text)| (name, text)).chain([(&self.name, &self.text)])
+    }
+
+    /// NVRTC refuses a file that starts with a byte-order mark. This gives it each such header from
+    /// memory, under its full path so that what is beside it is still found.
+    pub(super) fn with_cleaned(&self, includes: &Includes) -> Self {
+        let mut source = self.clone();
+        for (name, places) in &includes.names {
+            // A header in memory comes before all on disk, so its name must mean one file.
+            if let [place] = Vec::from_iter(places)[..]
+                && let (Some(path), Some(bytes)) = (place.to_str(), includes.files.get(place))
+                && bytes.starts_with("\u{feff}".as_bytes())
+                && self.headers.iter().all(|(given, _)| given != name && given != path)
+            {
+                source = source.header(name, format!("#include \"{path}\"\n"));
+                source = source.header(path, String::from_utf8_lossy(bytes));
+            }
+        }
+        source
     }
 }
 

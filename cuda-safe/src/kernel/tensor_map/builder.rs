@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cuda_sys::{CUtensorMap, CUtensorMapFloatOOBfill};
 
-use super::{Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapMut};
+use super::{Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapMut, blackwell};
 use crate::device::DeviceAttribute;
 use crate::error::{CudaResult, call, refuse};
 use crate::memory::{Buffer, BufferMut};
@@ -185,6 +185,7 @@ impl TensorMapBuilder {
             }
         }
         .map_err(|error| error.during(format_args!("encoding {self:?}")))?;
+        blackwell::mend(&mut raw, device.compute_capability()?, bytes);
         Ok(TensorMap { raw, resource: Arc::clone(resource), address, bytes })
     }
 }

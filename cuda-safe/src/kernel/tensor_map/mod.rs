@@ -1,5 +1,6 @@
 //! Tensor maps, by which the Tensor Memory Accelerator copies boxes of a tensor.
 
+mod blackwell;
 mod builder;
 mod kinds;
 mod rules;
