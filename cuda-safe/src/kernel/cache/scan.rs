@@ -102,16 +102,18 @@ impl Scan {
         });
         let is_unsure = self.is_unsure
             || UNFOLLOWED.iter().any(|&word| self.pieces.contains(word))
-            || probes.iter().any(|&probe| self.loose.contains(probe) || self.can_paste(probe))
+            || probes
+                .iter()
+                .any(|&probe| self.loose.contains(probe) || self.can_paste(probe, &probes))
             || angled.clone().flat_map(words).any(|word| self.may_be_macro(word));
         (!is_unsure).then(|| quoted.chain(angled).collect())
     }
 
-    /// Whether two or more pieces spell the word.
-    fn can_paste(&self, word: &str) -> bool {
+    /// Whether two or more pieces spell the word. A probe that is used as a piece is loose anyway.
+    fn can_paste(&self, word: &str, probes: &BTreeSet<&str>) -> bool {
         let mut ends = vec![0];
         for end in 1..=word.len() {
-            let is_piece = |piece: &str| piece != word && self.pieces.contains(piece);
+            let is_piece = |piece: &str| !probes.contains(piece) && self.pieces.contains(piece);
             if ends.iter().any(|&start| word.get(start..end).is_some_and(is_piece)) {
                 ends.push(end);
             }
@@ -166,6 +168,7 @@ mod tests {
             ("#if 0\ndon't\n#endif // __has_include(X)\n#include <a>", "a;"),
             ("#if defined(__has_include) && __has_include ( <e/f.h> )", ";e/f.h"),
             ("#ifdef __has_include\nint a = __has_\\\ninclude(\"g.h\");", ";g.h"),
+            ("#if __has_include(<a>)\nnode = node->_next;", ";a"),
             ("#define A(x) B(x)\n#define B(y) __has_include(y)\n#if A(<h.h>)", ";h.h"),
         ] {
             assert_eq!(names(text).as_deref(), Some(expected), "{text}");
@@ -193,6 +196,7 @@ mod tests {
             "#define H __has_include(<sm/__CUDA_ARCH__>)",
             "#if JOIN(__has_, include)(<a>)",
             "#if JOIN(__has_, include(<a>))",
+            "#if JOIN(__has_include, _next)(<a>)",
             "#if 0\ndon't /*\n#endif\n#include <a>\n/**/",
             "R\"()\\\n\" /* )\"\n#include <a>\n/**/",
             "const char *built = __TIME__;",
