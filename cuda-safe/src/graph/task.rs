@@ -25,7 +25,7 @@ pub struct Task {
 }
 
 enum Work {
-    Kernel(StoredLaunch),
+    Kernel(Box<StoredLaunch>),
     Copy(Box<CUDA_MEMCPY3D>),
     Fill(CUDA_MEMSET_NODE_PARAMS),
     Host(CUDA_HOST_NODE_PARAMS),
