@@ -31,12 +31,9 @@ pub fn driver() -> Result<&'static Driver, DriverLoadError> {
     DRIVER.get_or_init(load).as_ref().map_err(Clone::clone)
 }
 
-/// The release of the process's driver, if it has one yet.
-pub(crate) fn chosen_version() -> Option<i32> {
-    let (driver, mut version) = (DRIVER.get()?.as_ref().ok()?, 0);
-    // SAFETY: this call needs no `cuInit`, and writes one integer.
-    let status = unsafe { driver.cuDriverGetVersion(&mut version) };
-    (status == CUresult::CUDA_SUCCESS).then_some(version)
+/// The process's driver, if it has one yet.
+pub(crate) fn chosen() -> Option<&'static Driver> {
+    DRIVER.get()?.as_ref().ok()
 }
 
 /// Makes `table` the process's driver. Returns `false`, and changes nothing, once [`driver`] or

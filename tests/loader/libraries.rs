@@ -1,80 +1,12 @@
-//! Finding NVRTC, cuBLASLt and cuDNN, against mocks that load their parts as the real ones do.
+//! Loading NVRTC, cuBLASLt and cuDNN with all that they need.
 
 use std::fs;
-use std::path::Path;
 
-use cuda_sys::{Library, cudnn};
+use cuda_sys::Library;
 
 use crate::case::{Case, assert_mentions};
-use crate::root::Root;
-use crate::support::outcome::{Ignored, Outcome};
+use crate::library_mocks::*;
 use crate::support::{mock, references};
-
-const SITE: &str = "env/lib/python3.12/site-packages/nvidia";
-
-/// Builds a library that has the `functions`, and an empty one for each other of its bindings.
-fn build(path: &Path, bindings: &str, functions: &str) {
-    let names = bindings.split("pub fn ").skip(1).filter_map(|rest| rest.split('(').next());
-    let others = names.filter(|name| !functions.contains(&format!(" {name}(")));
-    let empty: String = others.map(|name| format!("void {name}(void) {{}}\n")).collect();
-    let name = path.file_name().unwrap().to_str().unwrap();
-    mock::named_library(path, name, &format!("{functions}\n{empty}"));
-}
-
-fn cublas_lt(root: &Root, folder: &str, major: u32, minor: u32) {
-    let version = major * 10000 + minor * 100;
-    build(
-        &root.path(&format!("{folder}/libcublasLt.so.{major}")),
-        include_str!("../../cuda-sys/src/generated/cublas_lt/functions.rs"),
-        &format!("long cublasLtGetVersion(void) {{ return {version}; }}"),
-    );
-}
-
-/// A cuDNN for CUDA 13 that aborts, when it is used, unless it can load what it needs by name.
-fn cudnn(root: &Root, folder: &str) {
-    let source = r#"
-        #include <dlfcn.h>
-        #include <stdlib.h>
-        static void need(const char *name) { if (!dlopen(name, RTLD_LAZY)) abort(); }
-        long cudnnGetVersion(void) { need("libcudnn_graph.so.9"); return 91400; }
-        long cudnnGetCudartVersion(void) { need("libcudnn_graph.so.9"); return 13000; }
-        int cudnnCreate(void **handle) {
-            need("libcudnn_engines_precompiled.so.9");
-            need("libcublasLt.so.13");
-            return 0;
-        }"#;
-    let bindings = include_str!("../../cuda-sys/src/generated/cudnn/functions.rs");
-    build(&root.path(&format!("{folder}/libcudnn.so.9")), bindings, source);
-    for part in ["graph", "ops", "heuristic", "engines_precompiled", "engines_runtime_compiled"] {
-        build(&root.path(&format!("{folder}/libcudnn_{part}.so.9")), "", "int part;");
-    }
-}
-
-/// The system's folders come before toolkits and wheels, and can't be hidden.
-fn needs_none_installed() -> Outcome {
-    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
-    let cache = String::from_utf8_lossy(&cache);
-    let installed = ["libcublasLt.so", "libcudnn.so"].iter().any(|name| cache.contains(name))
-        || ["/usr/local/cuda", "/opt/cuda"].iter().any(|folder| Path::new(folder).exists());
-    if installed {
-        Err(Ignored("the system's own libraries would be found".into()))
-    } else {
-        Ok(())
-    }
-}
-
-fn assert_loads(library: Library, version: [u32; 3], path: &str) {
-    let info = library.load().unwrap();
-    assert_eq!(info.version, version, "{info}");
-    assert!(info.path.ends_with(path), "{info}");
-    assert_eq!(library.locate().as_ref(), Some(&info.path));
-}
-
-fn assert_cudnn_works() {
-    // SAFETY: the mock writes nothing.
-    let status = unsafe { cudnn::table().unwrap().cudnnCreate(&mut std::ptr::null_mut()) };
-    assert_eq!(status, cudnn::cudnnStatus_t::CUDNN_STATUS_SUCCESS);
-}
 
 pub const CASES: &[Case] = &[
     Case {
@@ -177,6 +109,18 @@ pub const CASES: &[Case] = &[
             assert_mentions(&error, &words);
             assert_eq!((error.tried.len(), Library::CublasLt.locate()), (1, None));
         },
+    },
+    Case {
+        name: "cudnn_is_loaded_with_every_part_that_it_has",
+        arrange: |root| {
+            cublas_lt(root, "chosen", 13, 1);
+            cudnn_release(root, "chosen", 29, 13);
+            fs::write(root.path("chosen/libcudnn_broken_and_unused.so.9"), "").unwrap();
+            root.set("CUDA_SAFE_CUDNN", root.path("chosen"));
+            root.set("CUDA_SAFE_CUBLASLT", root.path("chosen"));
+            Ok(())
+        },
+        assert: assert_cudnn_works,
     },
     Case {
         name: "cudnn_with_a_part_missing_is_an_error_and_no_abort",

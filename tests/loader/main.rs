@@ -1,9 +1,12 @@
 //! Finding and loading the driver, against mock libraries. No case sees the machine's own driver.
 
 mod case;
+mod choice;
 mod errors;
 mod libraries;
+mod library_mocks;
 mod link;
+mod places;
 mod root;
 mod search;
 
@@ -19,7 +22,8 @@ use std::process::ExitCode;
 use case::Case;
 
 fn main() -> ExitCode {
-    let cases = [search::CASES, errors::CASES, libraries::CASES].concat();
+    let cases =
+        [search::CASES, errors::CASES, libraries::CASES, choice::CASES, places::CASES].concat();
     if let Some(case) = Case::chosen(&cases) {
         (case.assert)();
         return ExitCode::SUCCESS;

@@ -12,17 +12,37 @@ use crate::support::mock;
 use crate::support::outcome::{Ignored, Outcome};
 
 /// glibc shows an `LD_AUDIT` library each path before it opens it, and takes another in its place.
+/// The root's folder `system` stands for one that only the system's loader knows of.
 const REDIRECT: &str = r#"
     #include <stdio.h>
     #include <string.h>
+    #include <unistd.h>
     unsigned la_version(unsigned version) { return version; }
     const char *la_objsearch(const char *path, void *cookie, unsigned flag) {
         static char moved[8192];
+        if (!strchr(path, '/')) {
+            snprintf(moved, sizeof moved, "%s/system/%s", ROOT, path);
+            return access(moved, F_OK) ? path : moved;
+        }
         if (path[0] != '/' || !strstr(path, "/libcuda.so") || strstr(path, ROOT) == path)
             return path;
         snprintf(moved, sizeof moved, "%s%s", ROOT, path);
         return moved;
     }"#;
+
+/// The variables that would lead the search to the machine's own libraries.
+const PLACES: [&str; 10] = [
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDNN_PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "HOME",
+    "PATH",
+    "PYENV_VERSION",
+    "PYTHONPATH",
+    "PYTHONUSERBASE",
+];
 
 pub struct Root {
     folder: TempDir,
@@ -70,10 +90,10 @@ impl Root {
         let mut command = Command::new(program);
         command.env_remove("CUDA_SAFE_DRIVER").env_remove("LD_LIBRARY_PATH");
         let libraries = cuda_sys::Library::ALL.iter().map(|library| library.variable());
-        for variable in libraries.chain(["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"]) {
+        for variable in libraries.chain(PLACES) {
             command.env_remove(variable);
         }
-        command.envs(self.variables.iter().cloned());
+        command.current_dir(self.folder.path()).envs(self.variables.iter().cloned());
         command
     }
 }

@@ -126,7 +126,11 @@ impl From<DriverLoadError> for CudaError {
 
 impl From<cuda_sys::LibraryLoadError> for CudaError {
     fn from(error: cuda_sys::LibraryLoadError) -> Self {
-        Self::new(ErrorCode::SharedObjectInitFailed, error.to_string()).caused_by(error)
+        let code = match error.gpu_is_too_old() {
+            true => ErrorCode::NotSupported,
+            false => ErrorCode::SharedObjectInitFailed,
+        };
+        Self::new(code, error.to_string()).caused_by(error)
     }
 }
 

@@ -28,13 +28,13 @@ fn version(table: &Table) -> [u32; 3] {
     split(unsafe { table.cublasLtGetVersion() })
 }
 
-pub(super) fn open(files: &mut Files) -> Result<(Table, [u32; 3]), String> {
+pub(super) fn open(files: &mut Files) -> Result<(Table, [u32; 3], u32), String> {
     // SAFETY: the ABI check holds the signatures, and the file stays loaded if this works.
     let table = unsafe { Table::resolve(|name| files.find(name)) }?;
     match version(&table) {
         [major @ ..12, ..] => {
             Err(format!("it is cuBLASLt {major}, and 12 is the oldest that works"))
         }
-        version => Ok((table, version)),
+        version @ [cuda, ..] => files.needs.check(version, cuda).map(|()| (table, version, cuda)),
     }
 }

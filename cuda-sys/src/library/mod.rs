@@ -2,14 +2,20 @@
 
 pub mod cublas_lt;
 pub mod cudnn;
+mod kept;
+mod needs;
 pub mod nvrtc;
 mod open;
+mod paths;
+mod python;
 mod search;
+mod system;
 mod table;
 
 use std::fmt;
 use std::path::PathBuf;
 
+use self::needs::Needs;
 use crate::Attempt;
 use crate::load_error::lines;
 
@@ -28,11 +34,14 @@ use crate::load_error::lines;
 /// tried. Otherwise the first that loads of these wins, under its versioned name:
 ///
 /// 1. a copy that the process has loaded already, such as PyTorch's;
-/// 2. the folders of `LD_LIBRARY_PATH` (`PATH` on Windows), then the system's;
-/// 3. the toolkit: `CUDA_HOME`, `CUDA_PATH`, `/usr/local/cuda` and `/opt/cuda`;
-/// 4. NVIDIA's wheels in `VIRTUAL_ENV`, in `CONDA_PREFIX`, or beside the first Python in `PATH`.
+/// 2. the folders of `LD_LIBRARY_PATH` (`PATH` on Windows), then what the system's loader finds;
+/// 3. `CUDNN_PATH`, and the toolkit: `CUDA_HOME`, `CUDA_PATH`, `/usr/local/cuda` and `/opt/cuda`;
+/// 4. NVIDIA's wheels in `VIRTUAL_ENV`, `CONDA_PREFIX`, the first Python in `PATH` (pyenv's
+///    included), `PYTHONPATH` or the user site;
+/// 5. the folder of cuDNN's installer for Windows.
 ///
-/// CUDA 13 comes before 12 in each folder, and is passed over once an older driver is in use.
+/// CUDA 13 comes before 12 in each folder. A release is passed over if it is too new for the driver
+/// in use, or for the GPU. Choosing never loads or initialises the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Library {
@@ -48,26 +57,28 @@ impl Library {
     /// All of them.
     pub const ALL: &[Self] = &[Self::Nvrtc, Self::CublasLt, Self::Cudnn];
 
-    /// Loads it, once for the process, and says what was found where. It needs no GPU.
+    /// Loads it, once for the process, and says what was found where. It needs no GPU. If the
+    /// driver has been initialised, it is chosen for the newest GPU.
     pub fn load(self) -> Result<&'static LibraryInfo, LibraryLoadError> {
-        match self {
-            Self::Nvrtc => nvrtc::loaded().map(|(_, info)| info),
-            Self::CublasLt => cublas_lt::loaded().map(|(_, info)| info),
-            Self::Cudnn => cudnn::loaded().map(|(_, info)| info),
-        }
+        self.info(None)
     }
 
-    /// The file that has been loaded, or else the first that would be tried. It loads nothing.
+    /// Loads a release that supports a compute capability, such as `[7, 0]`, unless one has been
+    /// loaded. It needs no GPU. A process can have NVRTC and cuBLASLt for several releases of CUDA
+    /// at once, but only one cuDNN.
+    pub fn load_for(self, capability: [u32; 2]) -> Result<&'static LibraryInfo, LibraryLoadError> {
+        self.info(Some(capability))
+    }
+
+    /// The file that has been loaded, or else the first that would be tried. It never loads NVRTC.
+    /// The system's loader opens and closes the others to say where they are.
     pub fn locate(self) -> Option<PathBuf> {
-        let loaded = match self {
-            Self::Nvrtc => nvrtc::LOADED.get().map(|(_, info)| info),
-            Self::CublasLt => cublas_lt::LOADED.get().map(|(_, info)| info),
-            Self::Cudnn => cudnn::LOADED.get().map(|(_, info)| info),
-        };
-        match loaded {
-            Some(info) => Some(info.path.clone()),
-            None => search::candidates(self, search::majors()).find(|path| path.is_file()),
-        }
+        self.path(None)
+    }
+
+    /// As [`locate`](Self::locate), for the file of [`load_for`](Self::load_for).
+    pub fn locate_for(self, capability: [u32; 2]) -> Option<PathBuf> {
+        self.path(Some(capability))
     }
 
     /// The environment variable that overrides the search.
@@ -79,17 +90,19 @@ impl Library {
         }
     }
 
-    /// The wheel that has it, for a major release of CUDA.
-    fn wheel(self, cuda: u32) -> String {
-        match (self, cuda) {
-            (Self::Nvrtc, 12) => "nvidia-cuda-nvrtc-cu12".into(),
-            (Self::Nvrtc, _) => format!("\"nvidia-cuda-nvrtc=={cuda}.*\""),
-            (Self::CublasLt, 12) => "nvidia-cublas-cu12".into(),
-            (Self::CublasLt, _) => format!("\"nvidia-cublas=={cuda}.*\""),
-            // It compiles some of its kernels as it runs, and its wheel doesn't ask for NVRTC.
-            (Self::Cudnn, _) => {
-                format!("\"nvidia-cudnn-cu{cuda}==9.*\" {}", Self::Nvrtc.wheel(cuda))
-            }
+    fn info(self, gpu: Option<[u32; 2]>) -> Result<&'static LibraryInfo, LibraryLoadError> {
+        match self {
+            Self::Nvrtc => nvrtc::KEPT.load(gpu).map(|(_, info)| info),
+            Self::CublasLt => cublas_lt::KEPT.load(gpu).map(|(_, info)| info),
+            Self::Cudnn => cudnn::KEPT.load(gpu).map(|(_, info)| info),
+        }
+    }
+
+    fn path(self, gpu: Option<[u32; 2]>) -> Option<PathBuf> {
+        match self {
+            Self::Nvrtc => nvrtc::KEPT.locate(gpu),
+            Self::CublasLt => cublas_lt::KEPT.locate(gpu),
+            Self::Cudnn => cudnn::KEPT.locate(gpu),
         }
     }
 }
@@ -114,11 +127,13 @@ pub struct LibraryInfo {
     pub path: PathBuf,
     /// Its major, minor and patch numbers. NVRTC doesn't tell the last, and has 0 there.
     pub version: [u32; 3],
+    /// The major release of CUDA that it was built for, or 0 for a table that was installed.
+    cuda: u32,
 }
 
 impl fmt::Display for LibraryInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { library, path, version: [major, minor, patch] } = self;
+        let Self { library, path, version: [major, minor, patch], .. } = self;
         write!(f, "{library} {major}.{minor}")?;
         if *library != Library::Nvrtc {
             write!(f, ".{patch}")?;
@@ -135,19 +150,20 @@ pub struct LibraryLoadError {
     pub library: Library,
     /// The candidates, in order.
     pub tried: Vec<Attempt>,
-    /// The major release of CUDA to recommend.
-    cuda: u32,
+    needs: Needs,
+}
+
+impl LibraryLoadError {
+    /// Whether the GPU is too old for every release, so that no install or update would help.
+    pub fn gpu_is_too_old(&self) -> bool {
+        self.needs.gpu_is_too_old()
+    }
 }
 
 impl fmt::Display for LibraryLoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { library, tried, cuda } = self;
-        let (wheel, variable, tried) = (library.wheel(*cuda), library.variable(), lines(tried));
-        write!(
-            f,
-            "no usable {library} was found. Run `pip install {wheel}` in the active Python \
-             environment, or set {variable} to the library's path. Tried:{tried}"
-        )
+        f.write_str(&self.needs.advice())?;
+        if self.tried.is_empty() { Ok(()) } else { write!(f, ". Tried:{}", lines(&self.tried)) }
     }
 }
 

@@ -1,4 +1,5 @@
-//! [NVRTC](https://docs.nvidia.com/cuda/nvrtc/) 12 or 13.
+//! [NVRTC](https://docs.nvidia.com/cuda/nvrtc/) 12 or 13, or 11 where the driver or the GPU is
+//! too old for those.
 //!
 //! ```no_run
 //! let (nvrtc, mut major, mut minor) = (cuda_sys::nvrtc::table()?, 0, 0);
@@ -7,7 +8,10 @@
 //! # Ok::<(), cuda_sys::LibraryLoadError>(())
 //! ```
 
+use std::path::PathBuf;
+
 use super::open::Files;
+use super::system;
 use super::table::library_table;
 use crate::Library;
 
@@ -30,13 +34,24 @@ fn version(table: &Table) -> [u32; 3] {
     [major as u32, minor as u32, 0]
 }
 
-pub(super) fn open(files: &mut Files) -> Result<(Table, [u32; 3]), String> {
+pub(super) fn open(files: &mut Files) -> Result<(Table, [u32; 3], u32), String> {
     // SAFETY: the ABI check holds the signatures, and the file stays loaded if this works.
     let table = unsafe { Table::resolve(|name| files.find(name)) }?;
     let version @ [major, minor, _] = version(&table);
-    files.add_parts(&[match cfg!(windows) {
+    files.needs.check(version, major)?;
+    files.add_parts(&[builtins(major, minor)])?;
+    Ok((table, version, major))
+}
+
+fn builtins(major: u32, minor: u32) -> String {
+    match cfg!(windows) {
         true => format!("nvrtc-builtins64_{major}{minor}.dll"),
         false => format!("libnvrtc-builtins.so.{major}.{minor}"),
-    }])?;
-    Ok((table, version))
+    }
+}
+
+/// The newest builtins of a major release that the system's loader finds. NVRTC is beside them, and
+/// asking for NVRTC itself would load it, which takes tens of milliseconds.
+pub(super) fn find_builtins(major: u32) -> Option<PathBuf> {
+    (0..20).rev().find_map(|minor| system::find(&builtins(major, minor)))
 }

@@ -47,26 +47,22 @@ macro_rules! library_table {
             )*
         }
 
-        type Loaded = (Table, crate::LibraryInfo);
-
-        pub(super) static LOADED: std::sync::OnceLock<Loaded> = std::sync::OnceLock::new();
-
-        pub(super) fn loaded() -> Result<&'static Loaded, crate::LibraryLoadError> {
-            if let Some(loaded) = LOADED.get() {
-                return Ok(loaded);
-            }
-            let loaded = super::open::first(LIBRARY, super::search::majors(), open)?;
-            Ok(LOADED.get_or_init(|| loaded))
-        }
+        pub(super) static KEPT: super::kept::Kept<Table> = super::kept::Kept::new(LIBRARY, open);
 
         /// The process's table. The first call that works [loads](crate::Library) the library.
         pub fn table() -> Result<&'static Table, crate::LibraryLoadError> {
-            loaded().map(|(table, _)| table)
+            KEPT.load(None).map(|(table, _)| table)
+        }
+
+        /// The table of a copy that [supports](crate::Library::load_for) a compute capability,
+        /// such as `[7, 0]`.
+        pub fn table_for(capability: [u32; 2]) -> Result<&'static Table, crate::LibraryLoadError> {
+            KEPT.load(Some(capability)).map(|(table, _)| table)
         }
 
         /// Searches for the library without making it the process's. Most callers want [`table`].
         pub fn load() -> Result<Table, crate::LibraryLoadError> {
-            super::open::first(LIBRARY, super::search::majors(), open).map(|(table, _)| table)
+            super::open::first(super::needs::Needs::new(LIBRARY, None), open).map(|(table, _)| table)
         }
 
         /// Makes `table` the process's. Returns `false`, and changes nothing, if it has one.
@@ -77,7 +73,7 @@ macro_rules! library_table {
         #[must_use]
         pub unsafe fn install(table: Table) -> bool {
             let (path, version) = (std::path::PathBuf::new(), version(&table));
-            LOADED.set((table, crate::LibraryInfo { library: LIBRARY, path, version })).is_ok()
+            KEPT.install((table, crate::LibraryInfo { library: LIBRARY, path, version, cuda: 0 }))
         }
     };
 }

@@ -40,7 +40,9 @@ pub(in crate::dnn) struct LtPlan {
 
 impl Session {
     pub(super) fn new(context: &Context) -> DnnResult<Self> {
-        let (_current, lt) = (context.raw().enter_relaxed()?, cublas_lt::table()?);
+        let (_current, gpu) =
+            (context.raw().enter_relaxed()?, context.device().compute_capability()?);
+        let lt = cublas_lt::table_for([gpu.major, gpu.minor])?;
         // SAFETY: the call makes a handle, for the current context.
         let handle =
             unsafe { Object::new(|raw| call!(lt.cublasLtCreate(raw)), lt.cublasLtDestroy) }?;

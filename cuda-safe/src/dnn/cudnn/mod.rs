@@ -130,7 +130,9 @@ pub(super) struct Session {
 
 impl Session {
     fn new(context: &Context) -> DnnResult<Self> {
-        let (_current, cudnn) = (context.raw().enter_relaxed()?, cudnn::table()?);
+        let (_current, gpu) =
+            (context.raw().enter_relaxed()?, context.device().compute_capability()?);
+        let cudnn = cudnn::table_for([gpu.major, gpu.minor])?;
         let mut raw = ptr::null_mut();
         // SAFETY: the call writes one handle, for the current context.
         unsafe { call!(cudnn.cudnnCreate(&mut raw)) }?;

@@ -169,7 +169,9 @@ impl PtxCache {
     ) -> CudaResult<R> {
         // NVRTC doesn't tell its patch number, and loading it to ask costs more than a hit does.
         let key = || {
-            let compiler = fs::canonicalize(cuda_sys::Library::Nvrtc.locate()?).ok()?;
+            let capability = [architecture.major, architecture.minor];
+            let compiler =
+                fs::canonicalize(cuda_sys::Library::Nvrtc.locate_for(capability)?).ok()?;
             let file = fs::metadata(&compiler).ok()?;
             let changed = file.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
             let mut key = KeyBuilder::new("cuda");

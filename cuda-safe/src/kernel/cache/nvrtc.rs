@@ -19,7 +19,7 @@ macro_rules! call {
 }
 
 pub(super) fn compile(source: &CudaSource, architecture: SmVersion) -> CudaResult<Compiled> {
-    let nvrtc = nvrtc::table()?;
+    let nvrtc = nvrtc::table_for([architecture.major, architecture.minor])?;
     let mut options = source.options.clone();
     if !options.iter().any(|o| o.starts_with("-arch") || o.starts_with("--gpu-architecture")) {
         options.push(format!("--gpu-architecture={}", target(nvrtc, architecture)?));
