@@ -66,8 +66,8 @@ pub const CASES: &[Case] = &[
     Case {
         name: "a_packaged_cudnn_that_dropped_the_gpu_does_not_hide_the_advised_wheel",
         arrange: |root| {
-            cudnn_release(root, "system", 29, 12);
-            let (link, file) = ("system/libcudnn.so.9", "system/libcudnn.so.9.29.0");
+            cudnn_release(root, "listed", 29, 12);
+            let (link, file) = ("listed/libcudnn.so.9", "listed/libcudnn.so.9.29.0");
             fs::rename(root.path(link), root.path(file)).unwrap();
             #[allow(deprecated, reason = "its successors are each for one system")]
             fs::soft_link(root.path(file), root.path(link)).unwrap();
