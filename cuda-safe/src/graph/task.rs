@@ -52,7 +52,7 @@ impl Task {
         args: impl KernelArgs,
     ) -> CudaResult<Self> {
         let (launch, footprint) = StoredLaunch::new(function, launch, args)?;
-        Ok(Self { work: Work::Kernel(launch), footprint })
+        Ok(Self { work: Work::Kernel(Box::new(launch)), footprint })
     }
 
     /// A copy of all of `from` over all of `to`. With no bytes to copy, it is an empty task.

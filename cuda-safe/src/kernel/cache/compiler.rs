@@ -1,20 +1,31 @@
 //! Which NVRTC compiles. It doesn't tell its patch number, and loading it to ask costs more than a
 //! hit does, so it is known by its file.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::{Duration, UNIX_EPOCH};
 
 use cuda_sys::Library;
 use cuda_sys::nvrtc::{self, Table};
 
 use super::entry::KeyBuilder;
+use crate::device::SmVersion;
 use crate::error::CudaResult;
+use crate::util::lock;
 
-/// The file as it was when it was loaded, or `None` if that can't be told. An upgrade changes the
-/// file, and not the compiler in this process.
-static LOADED: OnceLock<Option<Identity>> = OnceLock::new();
+/// For each architecture, the NVRTC that compiled for it last.
+static LOADED: Mutex<BTreeMap<SmVersion, Loaded>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone)]
+struct Loaded {
+    /// Where its code is in this process.
+    address: usize,
+    /// The file as it was when it was loaded, or `None` if that can't be told. An upgrade changes
+    /// the file, and not the compiler in this process.
+    file: Option<Identity>,
+}
 
 #[derive(Clone, PartialEq)]
 struct Identity {
@@ -24,27 +35,30 @@ struct Identity {
 }
 
 impl Identity {
-    fn on_disk() -> Option<Self> {
-        let path = fs::canonicalize(Library::Nvrtc.locate()?).ok()?;
+    fn on_disk(SmVersion { major, minor }: SmVersion) -> Option<Self> {
+        let path = fs::canonicalize(Library::Nvrtc.locate_for([major, minor])?).ok()?;
         let file = fs::metadata(&path).ok()?;
         let changed = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
         Some(Self { path, bytes: file.len(), changed })
     }
 }
 
-/// Loads NVRTC, and the first time notes which one it is.
-pub(super) fn load() -> CudaResult<&'static Table> {
-    let nvrtc = nvrtc::table()?;
+/// Loads the NVRTC for an architecture, and the first time notes which one it is.
+pub(super) fn load(architecture: SmVersion) -> CudaResult<&'static Table> {
+    let nvrtc = nvrtc::table_for([architecture.major, architecture.minor])?;
+    let (address, mut all) = (nvrtc.nvrtcVersion as usize, lock(&LOADED));
+    let known = all.values().find(|loaded| loaded.address == address).cloned();
     // Other code may have loaded it long ago, from a file that has been replaced since.
-    let is_loaded = |file: &Identity| is_mapped(&file.path, nvrtc.nvrtcVersion as usize);
-    LOADED.get_or_init(|| Identity::on_disk().filter(is_loaded));
+    let file = || Identity::on_disk(architecture).filter(|file| is_mapped(&file.path, address));
+    all.insert(architecture, known.unwrap_or_else(|| Loaded { address, file: file() }));
     Ok(nvrtc)
 }
 
 /// Adds the NVRTC that is loaded to a key, or else the one that would be, unless it is unknown.
-pub(super) fn describe(key: &mut KeyBuilder) -> Option<()> {
+pub(super) fn describe(key: &mut KeyBuilder, architecture: SmVersion) -> Option<()> {
+    let loaded = lock(&LOADED).get(&architecture).map(|loaded| loaded.file.clone());
     let Identity { path, bytes, changed } =
-        LOADED.get().cloned().unwrap_or_else(Identity::on_disk)?;
+        loaded.unwrap_or_else(|| Identity::on_disk(architecture))?;
     key.add(path.as_os_str().as_encoded_bytes());
     key.add(format!("{bytes} {}", changed.as_nanos()));
     Some(())

@@ -178,7 +178,7 @@ impl PtxCache {
         let key = || {
             // Entries of the kind "cuda" have keys that leave out some inputs, so none is read.
             let mut key = KeyBuilder::new("cuda 2");
-            compiler::describe(&mut key)?;
+            compiler::describe(&mut key, architecture)?;
             key.add(architecture.to_string());
             source.describe(&mut key)?;
             Some(key.finish())

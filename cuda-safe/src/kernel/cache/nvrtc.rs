@@ -31,7 +31,7 @@ pub(super) fn compile(source: &CudaSource, architecture: SmVersion) -> CudaResul
             MAX_TEXT_BYTES >> 20
         );
     }
-    let (nvrtc, includes) = (compiler::load()?, Includes::of(source));
+    let (nvrtc, includes) = (compiler::load(architecture)?, Includes::of(source));
     let largest = includes.files.values().map(Vec::len).fold(bytes, usize::max);
     stack::run(largest, || match run(nvrtc, source, architecture) {
         // The log quotes the line that has the mark.
@@ -50,7 +50,9 @@ fn run(
     let mut options = source.options.clone();
     // Since 12.9 NVRTC uses the driver's cache, and calls `cuInit` for it. No child of a fork could
     // use CUDA after that.
-    if cuda_sys::Library::Nvrtc.load()?.version >= [12, 9, 0] {
+    if cuda_sys::Library::Nvrtc.load_for([architecture.major, architecture.minor])?.version
+        >= [12, 9, 0]
+    {
         options.insert(0, "--no-cache".into());
     }
     let mut given = options.iter().map(|option| option.trim_start());
@@ -92,7 +94,7 @@ fn target(nvrtc: &Table, architecture: SmVersion) -> CudaResult<String> {
         None => refuse!(
             NotSupported,
             "{architecture} is too old for {}: set CUDA_SAFE_NVRTC to an older one",
-            cuda_sys::Library::Nvrtc.load()?
+            cuda_sys::Library::Nvrtc.load_for([architecture.major, architecture.minor])?
         ),
     }
 }
