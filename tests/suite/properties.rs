@@ -59,6 +59,7 @@ fn random_programs_on_four_threads() -> Outcome {
 /// A program allocates a few GiB in all, and has one temporary at a time. The real driver shares its
 /// hardware queues among streams, and now and then puts work behind a closure by itself.
 fn random_programs_finish_in_little_memory_beside_a_stream_that_is_held_up() -> Outcome {
+    needs_driver(11, 3)?;
     try_programs((BESIDE_A_HELD_STREAM, 1), |rig, machine, all| {
         held_up(&rig.c, || all().and_then(|()| machine.check_slots()))?;
         let usage = rig.ctx.pool_usage()?;

@@ -293,12 +293,14 @@ fn clear_bits(span: u64) -> CudaResult<Vec<usize>> {
 }
 
 fn blackwell_gets_bit_85_cleared_below_128_kib() -> Outcome {
+    needs_driver(12, 0)?;
     assert_eq!([clear_bits(1024)?, clear_bits((128 << 10) - 16)?], [[85]; 2]);
     assert_eq!(clear_bits(128 << 10)?, []);
     Ok(())
 }
 
 fn other_architectures_keep_the_drivers_encoding() -> Outcome {
+    needs_driver(12, 0)?;
     assert_eq!(clear_bits(1024)?, []);
     Ok(())
 }

@@ -119,7 +119,7 @@ impl RawPool {
 
     /// Trims it, and says whether that took all its memory.
     pub(crate) fn empty(&self) -> CudaResult<bool> {
-        empty(&self.context, self.handle)
+        empty(&self.context, self.handle, self.dropped_bytes.load(Relaxed))
     }
 }
 
@@ -132,13 +132,14 @@ fn figure(context: &RawContext, pool: PoolHandle, which: CUmemPool_attribute) ->
     Ok(bytes as usize)
 }
 
-/// A driver that has no figures can't tell, and the pool then counts as empty.
-fn empty(context: &RawContext, pool: PoolHandle) -> CudaResult<bool> {
+/// Where the driver has no figures, our own count of `dropped_bytes` must do.
+fn empty(context: &RawContext, pool: PoolHandle, dropped_bytes: usize) -> CudaResult<bool> {
     let current = context.enter_relaxed()?;
     // SAFETY: the pool is alive, and the call releases only unused memory.
     unsafe { call!(current.cuMemPoolTrimTo(pool.get(), 0)) }?;
     let reserved = CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-    Ok(driver_version()? < HAS_FIGURES || figure(context, pool, reserved)? == 0)
+    let has_figures = driver_version()? >= HAS_FIGURES;
+    Ok(if has_figures { figure(context, pool, reserved)? } else { dropped_bytes } == 0)
 }
 
 /// A pool is destroyed only if it is empty. Otherwise driver 580 destroys it at a later
@@ -147,9 +148,10 @@ fn empty(context: &RawContext, pool: PoolHandle) -> CudaResult<bool> {
 impl Drop for RawPool {
     fn drop(&mut self) {
         let (pool, context) = (self.handle, Arc::clone(&self.context));
+        let dropped_bytes = *self.dropped_bytes.get_mut();
         when_allowed(move || {
             quietly("destroying a memory pool", || {
-                if !empty(&context, pool)? {
+                if !empty(&context, pool, dropped_bytes)? {
                     refuse!(IllegalState, "memory that was taken from it has not been freed");
                 }
                 let current = context.enter_relaxed()?;

@@ -157,9 +157,10 @@ impl Frees {
     }
 
     fn queue_free(&self, driver: &Driver, queue: &Queue, block: Dropped) -> CudaResult<()> {
-        self.pool.dropped_bytes.fetch_sub(block.bytes, Relaxed);
         // SAFETY: the block's buffer is gone, and our callers have put the stream behind its uses.
-        unsafe { call!(driver.cuMemFreeAsync(block.address, queue.as_raw())) }
+        unsafe { call!(driver.cuMemFreeAsync(block.address, queue.as_raw())) }?;
+        self.pool.dropped_bytes.fetch_sub(block.bytes, Relaxed);
+        Ok(())
     }
 
     /// All that must end before the pool has every dropped block back.
