@@ -83,7 +83,7 @@ fn the_last_drop_waits_for_work_on_retired_memory() -> Outcome {
     rig.a.copy(&mut pinned, &x)?;
     rig.a.fill(&mut mapping, 1)?;
     drop((rig, x, pinned, mapping));
-    stall.assert_pending();
+    stall.assert_outlives_its_stream();
     drop(stall);
     raw!(cuEventQuery(end))?;
     raw!(cuEventDestroy_v2(end))?;

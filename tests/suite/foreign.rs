@@ -27,12 +27,6 @@ fn foreign_stream(ctx: &Context) -> CudaResult<CUstream> {
     Stream::new(ctx)?.into_raw()
 }
 
-/// The sanitizer itself makes `cuStreamDestroy` wait for the stream.
-#[track_caller]
-fn assert_destruction_did_not_wait(stall: &Stall) {
-    assert!(under_sanitizer() || !stall.has_ended(), "the stall has ended");
-}
-
 fn buffers_outlive_a_borrowed_stream() -> Outcome {
     let rig = Rig::new()?;
     let (raw, mut x) = (foreign_stream(&rig.ctx)?, rig.filled(0, 16)?);
@@ -45,7 +39,7 @@ fn buffers_outlive_a_borrowed_stream() -> Outcome {
     stall.assert_pending();
     raw!(cuStreamDestroy_v2(raw))?;
     drop(x);
-    assert_destruction_did_not_wait(&stall);
+    stall.assert_outlives_its_stream();
     assert_eq!(y.to_vec()?, [4; 16]);
     Ok(())
 }
@@ -58,7 +52,7 @@ fn a_stream_leaves_and_returns_as_a_raw_handle() -> Outcome {
     let returned = unsafe { Stream::from_raw(&rig.ctx, stream.into_raw()?) }?;
     stall.assert_pending();
     drop(returned);
-    assert_destruction_did_not_wait(&stall);
+    stall.assert_outlives_its_stream();
     assert_eq!(x.to_vec()?, [4; 16]);
     Ok(())
 }

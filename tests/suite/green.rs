@@ -106,7 +106,7 @@ fn a_green_context_outlives_its_work_and_graphs() -> Outcome {
     let stall = rig.stall(&stream)?;
     stream.fill(&mut x, 4)?;
     drop((split, stream));
-    stall.assert_pending();
+    stall.assert_outlives_its_stream();
     rig.ctx.trim()?;
     rig.a.replay(&graph)?;
     drop(graph);

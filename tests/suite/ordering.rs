@@ -161,7 +161,7 @@ fn a_dropped_stream_still_orders_its_work() -> Outcome {
     let stall = rig.stall(&stream)?;
     stream.fill(&mut x, 1)?;
     drop(stream);
-    stall.assert_pending();
+    stall.assert_outlives_its_stream();
     assert!(x.to_vec()? == [1; N]);
     Ok(())
 }

@@ -28,6 +28,12 @@ impl Stall {
         assert!(!self.has_ended(), "the stall has ended");
     }
 
+    /// Shows that destroying its stream didn't wait. The sanitizer itself makes that call wait.
+    #[track_caller]
+    pub fn assert_outlives_its_stream(&self) {
+        assert!(under_sanitizer() || !self.has_ended(), "the stall has ended");
+    }
+
     pub fn has_ended(&self) -> bool {
         self.0.is_complete().unwrap()
     }

@@ -23,6 +23,8 @@ use lanes::{Lanes, MAX_LANES, SLOT};
 
 /// From this size on, a copy doesn't fit the cores' own caches, and gains by passing them by.
 const PAST_CACHE_FROM: usize = 2 << 20;
+/// An upload gains sooner, since only the GPU reads what it stores.
+const UPLOADS_PAST_CACHE_FROM: usize = 512 << 10;
 /// With fewer cores than this, more threads don't gain.
 const FEWEST_THAT_GAIN: usize = 4;
 const DEFAULT_MOST: usize = 16;
@@ -103,8 +105,10 @@ impl Stream {
         refuse_in_capture("a copy of a plain slice, or within the host's memory,")?;
         self.wait_for_earlier(to.uses_with(from))?;
         let bytes = shape.bytes();
+        let is_upload = matches!(to.place, Place::Device(_));
+        let cached_below = if is_upload { UPLOADS_PAST_CACHE_FROM } else { PAST_CACHE_FROM };
         let copy =
-            if bytes < PAST_CACHE_FROM { <[u8]>::copy_from_slice } else { stores::copy_past_cache };
+            if bytes < cached_below { <[u8]>::copy_from_slice } else { stores::copy_past_cache };
         // SAFETY: the rows are the caller's or a slot's, and no other thread or work has them now.
         let copy_rows = |to: Rows, from: Rows, shape @ Shape([width, ..]): Shape| unsafe {
             for (to, from) in iter::zip(to.on_host(shape), from.on_host(shape)) {
