@@ -66,7 +66,7 @@ impl Stream {
     /// - Buffers order the graph's nodes as they order streams. Work from before the capture is
     ///   waited for by each replay.
     /// - A buffer allocated inside is ordinary memory, which the graph shares. It may leave the
-    ///   closure, and holds unspecified values until a replay.
+    ///   closure, and holds unspecified values until a replay, unless it is `zeroed`.
     /// - What would wait for captured work is refused, and leaves the capture intact: a copy of a
     ///   slice, a blocking call, a guard on memory that the capture has used, a `synchronize` of
     ///   its streams or of the context. So is another thread's work on those streams.
