@@ -14,9 +14,6 @@ use crate::runtime::ensure_usable;
 use crate::stream::Stream;
 use crate::util::{Handle, lock};
 
-/// Enough to fill any GPU. Beyond it, each thread takes several elements.
-const MOST_THREADS: usize = 1 << 19;
-
 /// What [`scan`] takes: `f32`, `f64` and, with the feature `dnn`, the `f16` and `bf16` of the crate
 /// `half`. It is sealed.
 pub trait Float: Pod + Format {}
@@ -85,7 +82,7 @@ where
     let mut tally = DeviceBuffer::<u64>::zeroed(stream, 4)?;
     let args = (Use::read(buffer), len as u64, size, infinity, &mut tally);
     // SAFETY: the kernel reads `len` elements of `size` bytes, and writes four `u64`s.
-    unsafe { stream.launch(&kernel, Launch::elements(len.min(MOST_THREADS)), args) }?;
+    unsafe { stream.launch(&kernel, Launch::striding(len), args) }?;
     let mut found = [0; 4];
     stream.copy(&mut found, &tally)?;
     let [nans, infinities, nan_to_end, infinity_to_end] = found.map(|number| number as usize);

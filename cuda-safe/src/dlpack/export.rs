@@ -13,7 +13,7 @@ use super::{Element, ManagedTensor};
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Buffer, BufferMut};
 use crate::order::{Access, Op, Resource, Use, refuse_in_capture};
-use crate::runtime::{is_forked, when_allowed};
+use crate::runtime::when_allowed;
 use crate::stream::Stream;
 
 /// A buffer or view on the GPU, described as a tensor to [hand to](Self::hand_to) a consumer.
@@ -98,7 +98,7 @@ impl<'a> Export<'a> {
         }
         let numbers = self.numbers()?;
         let (held, bytes) = (Arc::clone(resource), (address, bytes));
-        let lasting = (consumer.queue.is_owned() || consumer.is_legacy()).then(|| consumer.clone());
+        let lasting = is_lasting(consumer).then(|| consumer.clone());
         let mut loan = Loan { resource: held, access, bytes, consumer: lasting, numbers };
         let (rank, numbers) = (self.shape.len(), loan.numbers.as_mut_ptr());
         let device_id = resource.context().device().ordinal() as i32;
@@ -153,6 +153,11 @@ impl<'a> Export<'a> {
     }
 }
 
+/// Whether the driver's stream is sure to live as long as this handle does.
+fn is_lasting(stream: &Stream) -> bool {
+    stream.queue.is_owned() || stream.is_legacy()
+}
+
 /// The consumer has a pointer to its first field.
 #[repr(C)]
 struct Lent<M> {
@@ -166,10 +171,10 @@ unsafe extern "C" fn delete<M>(managed: *mut M) {
     when_allowed(move || {
         let used = Use::new(&loan.resource, loan.access, loan.bytes);
         // A stream that has been given away since may be gone, and one that is captured refuses.
-        let stream = loan.consumer.iter().find(|one| one.queue.is_owned() || one.is_legacy());
+        let stream = loan.consumer.as_ref().filter(|stream| is_lasting(stream));
         let take_back =
             |stream: &Stream| stream.submit(Op::Housekeeping, iter::once(used), |_| Ok(()));
-        if !is_forked() && stream.is_none_or(|stream| take_back(stream).is_err()) {
+        if stream.is_none_or(|stream| take_back(stream).is_err()) {
             used.note_foreign();
         }
     });

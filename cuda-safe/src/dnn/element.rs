@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use crate::debug::Float;
+
 /// What a [`Gemm`](super::Gemm) takes: [`f16`](struct@f16), [`bf16`], `f32` or `f64`. It is sealed.
 pub trait BlasElement: Pod + Typed {}
 
@@ -10,7 +12,7 @@ pub trait BlasElement: Pod + Typed {}
 pub trait DnnElement: BlasElement {}
 
 /// Seals the two.
-pub trait Typed {
+pub trait Typed: Float {
     const TYPE: Type;
 }
 
@@ -20,17 +22,6 @@ pub enum Type {
     Bf16,
     F32,
     F64,
-}
-
-impl Type {
-    pub(super) fn infinity_bits(self) -> u64 {
-        match self {
-            Self::F16 => f16::INFINITY.to_bits().into(),
-            Self::Bf16 => bf16::INFINITY.to_bits().into(),
-            Self::F32 => f32::INFINITY.to_bits().into(),
-            Self::F64 => f64::INFINITY.to_bits(),
-        }
-    }
 }
 
 macro_rules! elements {

@@ -8,9 +8,6 @@ use crate::memory::{Buffer, BufferMut};
 use crate::order::Use;
 use crate::stream::Stream;
 
-/// Enough to fill any GPU. Beyond it, each thread takes several elements.
-const MOST_THREADS: usize = 1 << 19;
-
 /// A handle's kernels, which are loaded when it first needs one.
 #[derive(Default)]
 pub(super) struct Maxima(Option<[Function; 2]>);
@@ -37,10 +34,10 @@ impl Maxima {
         (Matrix { lines, line_len, leading, stride, .. }, batch): (Matrix, usize),
     ) -> DnnResult<()> {
         let ([relu, _], count) = (self.kernels(stream)?, batch * lines * line_len);
-        let launch = Launch::elements(count.min(MOST_THREADS));
+        let launch = Launch::striding(count);
         let [size, count, line_len, leading, lines, stride] =
             [size_of::<T>(), count, line_len, leading, lines, stride].map(|number| number as u64);
-        let infinity = T::TYPE.infinity_bits();
+        let infinity = T::INFINITY_BITS;
         let args = (Use::write(data), size, infinity, count, line_len, leading, lines, stride);
         // SAFETY: the kernel touches those matrices' elements alone.
         Ok(unsafe { stream.launch(relu, launch, args) }?)
@@ -60,7 +57,7 @@ impl Maxima {
         let ([_, channels, height, width], window) = (pool.input, pool.window);
         let pairs = [[height, width], [rows, columns], window.size, window.stride, window.padding];
         let shape = pairs.map(|pair| pair.map(|number| number as u32));
-        let (size, infinity) = (size_of::<T>() as u64, T::TYPE.infinity_bits());
+        let (size, infinity) = (size_of::<T>() as u64, T::INFINITY_BITS);
         let args =
             (Use::write(output), Use::read(input), size, infinity, count, channels as u32, shape);
         // SAFETY: the kernel writes `count` outputs, and reads only pixels that are in the image.

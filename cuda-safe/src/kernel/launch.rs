@@ -87,6 +87,11 @@ impl<'a> Launch<'a> {
         Self::new(u32::try_from(blocks).unwrap_or(u32::MAX), 256)
     }
 
+    /// For a kernel whose threads stride over `count` elements: no more threads than fill any GPU.
+    pub(crate) fn striding(count: usize) -> Self {
+        Self::elements(count.min(1 << 19))
+    }
+
     /// Bytes of dynamic shared memory for each block, up to all that the GPU has.
     #[inline]
     pub fn shared_memory(self, bytes: usize) -> Self {

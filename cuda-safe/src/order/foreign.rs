@@ -1,8 +1,8 @@
 //! Work of another library's, on streams that we can't name.
 //!
 //! All of a context's work counts as one more timeline, whose marks are context-wide events. Such a
-//! mark ruins any capture in the context, so it is made only when a use, an allocation or a wait
-//! needs it: never by a drop, and never during a capture of ours.
+//! mark ruins any capture in the context, so it is made only for a use, a split, an allocation or a
+//! wait: never by a drop, and never during a capture of ours.
 
 use cuda_sys::Driver;
 

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock, PoisonError, RwLock, Weak};
+use std::sync::{Arc, PoisonError, RwLock, Weak};
 
 use cuda_sys::{CUstream, CUstream_flags, CUstreamCaptureStatus, Driver};
 
@@ -31,7 +31,7 @@ pub(crate) struct Queue {
     /// Its green context, which its work uses, and so does a graph that is captured here.
     pub(crate) green: Option<Arc<dyn Resource>>,
     /// Its multiprocessors, if it is of a green context, ours or not.
-    pub(crate) share: OnceLock<u32>,
+    pub(crate) share: Option<u32>,
     pub(crate) locals: Locals,
     streams: Weak<Streams>,
 }
@@ -42,7 +42,7 @@ impl Queue {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         // SAFETY: the call writes one handle, which the queue takes over.
         unsafe { call!(current.cuStreamCreateWithPriority(&mut raw, flags, priority)) }?;
-        Ok(Self::wrap(context, raw, true))
+        Ok(Self::wrap(context, raw, true, None))
     }
 
     pub(crate) fn create_on(green: &GreenContext, priority: i32) -> CudaResult<Arc<Self>> {
@@ -52,19 +52,24 @@ impl Queue {
             context.retire(work, release);
             drop(part);
         });
-        let queue = Self::new(green.context(), (stream, true), Some((raw, used)));
-        queue.share.get_or_init(|| green.multiprocessors());
-        Ok(queue)
+        let share = Some(green.multiprocessors());
+        Ok(Self::new(green.context(), (stream, true), share, Some((raw, used))))
     }
 
     /// `raw` is a stream of `context`, which outlives the queue unless it is `owned`.
-    pub(crate) fn wrap(context: &Context, raw: CUstream, owned: bool) -> Arc<Self> {
-        Self::new(context, (raw, owned), None)
+    pub(crate) fn wrap(
+        context: &Context,
+        raw: CUstream,
+        owned: bool,
+        share: Option<u32>,
+    ) -> Arc<Self> {
+        Self::new(context, (raw, owned), share, None)
     }
 
     fn new(
         context: &Context,
         handle: (CUstream, bool),
+        share: Option<u32>,
         green: Option<(Arc<RawGreen>, Arc<dyn Resource>)>,
     ) -> Arc<Self> {
         let (streams, (raw_green, green)) = (context.streams(), green.unzip());
@@ -76,7 +81,7 @@ impl Queue {
             captured: AtomicBool::new(false),
             observers: RwLock::default(),
             green,
-            share: OnceLock::new(),
+            share,
             locals: Locals::default(),
             streams: Arc::downgrade(streams),
         });

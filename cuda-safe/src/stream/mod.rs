@@ -89,9 +89,7 @@ impl Stream {
         }
         // SAFETY: a green context outlives its streams.
         let share = (!green.is_null()).then(|| unsafe { multiprocessors_of(&current, green) });
-        let (share, queue) = (share.transpose()?, Queue::wrap(context, raw, owned));
-        share.inspect(|&share| _ = queue.share.set(share));
-        Ok(Self::of(context, queue))
+        Ok(Self::of(context, Queue::wrap(context, raw, owned, share.transpose()?)))
     }
 
     pub(crate) fn of(context: &Context, queue: Arc<Queue>) -> Self {
