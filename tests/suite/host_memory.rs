@@ -12,6 +12,8 @@ const N: usize = 4096;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(the_cache_of_pinned_blocks_is_bounded),
+        case!(pinned_memory_comes_and_goes_without_holding_up_launches),
+        case!(a_large_pinned_buffer_feeds_kernels_is_reused_and_can_be_given_away),
         case!(write_combined_memory_feeds_copies_and_kernels_and_is_cached_apart),
         case!(a_vector_is_pinned_in_place_and_comes_back_after_its_work),
         case!(a_pinned_vector_dropped_under_a_stall_is_still_read),
@@ -29,6 +31,37 @@ fn the_cache_of_pinned_blocks_is_bounded() -> Outcome {
     drop([(); 3].map(|()| PinnedBuffer::<u8>::alloc(&rig.ctx, 200 * MIB).unwrap()));
     assert_eq!(rig.ctx.cached_pinned_bytes(), 400 * MIB);
     Ok(())
+}
+
+fn pinned_memory_comes_and_goes_without_holding_up_launches() -> Outcome {
+    let rig = Rig::new()?;
+    let maps = rig.ctx.device().attribute(DeviceAttribute::HostVirtualMemorySupported);
+    needs(maps.is_ok_and(|maps| maps != 0), "a GPU that maps the host's memory")?;
+    needs(!under_sanitizer(), "frees that the sanitizer doesn't wait in")?;
+    let (mut x, end) = (rig.filled(0, N)?, Event::new(&rig.ctx)?);
+    rig.warm_up()?;
+    rig.spin(&rig.a, 4_000_000).and_then(|()| rig.a.record(&end))?;
+    // Each allocation first sees to the frees of all that is over the cache's limit.
+    for mebibytes in [520, 3, 300, 90, 200, 7] {
+        drop(PinnedBuffer::<u8>::alloc(&rig.ctx, mebibytes * MIB + 1)?);
+        rig.b.fill(&mut x, 1).and_then(|()| rig.b.synchronize())?;
+    }
+    assert!(!end.is_complete()?, "it waited for the kernel");
+    assert!(rig.ctx.cached_pinned_bytes() <= 512 * MIB);
+    Ok(rig.a.synchronize()?)
+}
+
+fn a_large_pinned_buffer_feeds_kernels_is_reused_and_can_be_given_away() -> Outcome {
+    let (rig, words) = (Rig::new()?, numbers(2, 3 * MIB / 4));
+    let address = PinnedBuffer::from_slice(&rig.ctx, &words)?.as_raw();
+    let mut host = PinnedBuffer::<u32>::zeroed(&rig.ctx, words.len())?;
+    assert!(host.as_raw() == address && host.read()?.iter().all(|&word| word == 0));
+    let x = DeviceBuffer::from_slice(&rig.a, &words)?;
+    rig.stall(&rig.a)?;
+    rig.affine(&rig.a, &x, &mut host, (1, 0))?;
+    let given = host.into_raw()?;
+    assert!(unsafe { std::slice::from_raw_parts(given, words.len()) } == words);
+    Ok(rig.ctx.with_current(|| raw!(cuMemFreeHost(given.cast())))??)
 }
 
 fn write_combined_memory_feeds_copies_and_kernels_and_is_cached_apart() -> Outcome {

@@ -12,7 +12,8 @@ use crate::error::CudaResult;
 use crate::runtime::{FREES, quietly};
 use crate::sync::{Mutex, lock};
 
-/// What may be put off. Beyond these limits a thread of ours frees the oldest blocks, or all the code.
+/// What may be put off. Beyond these limits a thread of ours frees all the code, or the oldest
+/// blocks, starting with the mapped ones.
 const MOST_ITEMS: usize = 1024;
 pub(crate) const MOST_BLOCK_BYTES: usize = 512 << 20;
 const MOST_CODE_BYTES: usize = 64 << 20;
@@ -23,6 +24,14 @@ pub(crate) struct Block {
     pub(crate) kind: BlockKind,
     pub(crate) address: CUdeviceptr,
     pub(crate) bytes: usize,
+    /// It is pinned memory that is mapped like virtual memory, whose free holds nothing up.
+    pub(crate) is_mapped: bool,
+}
+
+impl Block {
+    pub(crate) fn new(kind: BlockKind, address: CUdeviceptr, bytes: usize) -> Self {
+        Self { kind, address, bytes, is_mapped: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,7 +156,10 @@ impl PutOff {
                 let blocks = &mut lock(&self.kept).blocks;
                 blocks.push(item);
                 while blocks.is_over(MOST_BLOCK_BYTES) {
-                    self.excess.hand_over(&self.context, blocks.remove(0));
+                    let is_mapped = |item: &Release| item.block().is_some_and(|it| it.is_mapped);
+                    let mapped = blocks.items.iter().position(is_mapped);
+                    let oldest = mapped.filter(|_| blocks.bytes > MOST_BLOCK_BYTES).unwrap_or(0);
+                    self.excess.hand_over(&self.context, blocks.remove(oldest));
                 }
             }
             // Modules share the driver's pages, so their sizes are right only when all go together.

@@ -109,6 +109,8 @@ driver_enum! {
         MulticastSupported = CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
         /// The nearest NUMA node of the host, or -1. Since CUDA 12.2.
         HostNumaId = CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
+        /// Flag: it can map the host's memory as virtual memory. Since CUDA 12.9.
+        HostVirtualMemorySupported = CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
     }
 }
 
@@ -120,6 +122,7 @@ impl DeviceAttribute {
             Self::TensorMapAccessSupported => DriverVersion::new(12, 0),
             Self::MulticastSupported => DriverVersion::new(12, 1),
             Self::HostNumaId => DriverVersion::new(12, 2),
+            Self::HostVirtualMemorySupported => DriverVersion::new(12, 9),
             _ => DriverVersion::new(11, 2),
         }
     }

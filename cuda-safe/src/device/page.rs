@@ -1,10 +1,17 @@
 //! The size of the pages in which a device's memory is mapped.
 
-use cuda_sys::{CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType};
+use cuda_sys::{
+    CUmemAllocationGranularity_flags, CUmemAllocationProp, CUmemAllocationType, CUmemLocation,
+    CUmemLocationType,
+};
 
 use super::{Device, DeviceAttribute};
 use crate::error::{CudaResult, call, refuse};
 use crate::runtime::driver;
+
+pub(crate) fn host_location(numa_node: u32) -> CUmemLocation {
+    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id: numa_node as i32 }
+}
 
 impl Device {
     /// Whether it can reserve addresses and map memory to them.

@@ -12,7 +12,7 @@ use super::alloc::HostBlock;
 use super::span::Extent;
 use super::{Buffer, ReadGuard, Span, Spanned, Writable, WriteGuard, bytes_of};
 use crate::context::{Block, BlockKind, Context};
-use crate::error::{CudaError, CudaResult, ErrorCode, Kept};
+use crate::error::{CudaResult, Kept, refuse};
 use crate::order::{self, Resource};
 
 /// Elements in page-locked host memory, which copies reach at the link's full rate and without
@@ -111,25 +111,34 @@ impl<T: Pod> PinnedBuffer<T> {
     /// # Safety
     ///
     /// `host` holds `len` initialised elements, and came from `cuMemHostAlloc` in `context`, with
-    /// just the flags `PORTABLE` and `DEVICEMAP`, as an [`alloc`](Self::alloc)'s does. No work is
+    /// just the flags `PORTABLE` and `DEVICEMAP`, as that of [`into_raw`](Self::into_raw) does. No work is
     /// using it, and nothing else will use or free it.
     pub unsafe fn from_raw(context: &Context, host: *mut T, len: usize) -> CudaResult<Self> {
         let Extent { address, .. } = Extent::checked::<T>(host.expose_provenance() as _, len)?;
-        let block = Block { kind: BlockKind::Pinned, address, bytes: len * size_of::<T>() };
+        let block = Block::new(BlockKind::Pinned, address, len * size_of::<T>());
         Ok(Self::new(HostBlock::new(context, (!host.is_null()).then_some(block)), len))
     }
 
     /// Waits for the work that uses the memory, and hands it to the caller, who frees it with
-    /// `cuMemFreeHost` while the context lives. An empty buffer gives null.
+    /// `cuMemFreeHost` while the context lives. An empty buffer gives null. The elements of a buffer
+    /// of 2 MiB or more may be moved for this, so use the address that it gives.
     pub fn into_raw(mut self) -> Result<*mut T, Kept<Self>> {
-        let host = self.host().cast();
-        let disowned = match self.memory().and_then(|memory| memory.heap) {
-            Some(_) => {
-                Err(CudaError::new(ErrorCode::InvalidValue, "a vector leaves by `into_vec`"))
+        self.hand_over().map(|host| host.cast()).map_err(|error| Kept::new(self, error))
+    }
+
+    fn hand_over(&mut self) -> CudaResult<*mut u8> {
+        let host = self.host();
+        if self.memory().is_some_and(|memory| memory.heap.is_some()) {
+            refuse!(InvalidValue, "a vector leaves by `into_vec`");
+        }
+        let sole = order::sole(&mut self.resource)?;
+        match (sole as &dyn Any).downcast_ref() {
+            Some(memory @ &HostBlock { block: Some(block), .. }) if block.is_mapped => {
+                return memory.copy_out(block);
             }
-            None => order::disown(&mut self.resource),
-        };
-        disowned.map(|()| host).map_err(|error| Kept::new(self, error))
+            _ => sole.disown(),
+        }
+        Ok(host)
     }
 
     /// A buffer, and whether it is known to be clear.

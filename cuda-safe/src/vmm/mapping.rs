@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
 use super::grants::Grants;
-use super::physical::{Physical, host_location};
+use super::physical::Physical;
 use super::range::{Leaving, Place, Reservation};
 use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
 use crate::context::{Context, Cost, Patience, Release};
-use crate::device::Device;
+use crate::device::{Device, host_location};
 use crate::error::{CudaResult, Kept, call, refuse};
 use crate::memory::{Buffer, Span, Spanned, Writable};
 use crate::order::{Located, Record, Resource, Use};

@@ -4,15 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cuda_sys::{
-    CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmemLocation,
-    CUmemLocationType,
-};
+use cuda_sys::{CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle};
 
 use super::some_pages;
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Context, RawContext};
-use crate::device::Device;
+use crate::device::{Device, host_location};
 use crate::error::{CudaResult, call};
 use crate::order::Record;
 use crate::runtime::DriverVersion;
@@ -46,10 +43,6 @@ pub(super) struct Physical {
     context: Arc<RawContext>,
     owned: AtomicBool,
     _entry: Entry,
-}
-
-pub(super) fn host_location(numa_node: u32) -> CUmemLocation {
-    CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id: numa_node as i32 }
 }
 
 impl PhysicalOptions {

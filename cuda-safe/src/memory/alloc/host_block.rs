@@ -9,6 +9,7 @@ use cuda_sys::{
     Driver,
 };
 
+use super::host_pages::{self, HostPages};
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Block, BlockKind, Context, Cost, Release};
 use crate::device::{Device, DeviceAttribute};
@@ -88,7 +89,7 @@ impl HostBlock {
         })?;
         let address = host.expose_provenance() as CUdeviceptr;
         let mut memory =
-            Self::new(context, Some(Block { kind: BlockKind::Registered, address, bytes }));
+            Self::new(context, Some(Block::new(BlockKind::Registered, address, bytes)));
         if let Err(error) = memory.locate() {
             quietly("unpinning memory", || memory.unregister());
             memory.block = None;
@@ -104,6 +105,17 @@ impl HostBlock {
         self.block.map_or(Ok(()), |block| unsafe { release(&driver, block) })?;
         self.block = None;
         Ok(())
+    }
+
+    /// A copy of a block whose work has ended, which the caller can free with `cuMemFreeHost`.
+    pub(in crate::memory) fn copy_out(&self, block: Block) -> CudaResult<*mut u8> {
+        let copy = self.context.allocate(block.bytes, "pinned host memory", || {
+            allocate(&*self.context.raw().enter_relaxed()?, BlockKind::Pinned, block.bytes)
+        })?;
+        let (from, to) = (host_pointer(block.address), host_pointer(copy.address));
+        // SAFETY: they are two blocks of this size, and nothing else uses either.
+        unsafe { from.copy_to_nonoverlapping(to, block.bytes) };
+        Ok(to)
     }
 
     fn locate(&mut self) -> CudaResult<()> {
@@ -132,18 +144,37 @@ pub(in crate::memory) fn obtain_block(
     kind: BlockKind,
     bytes: usize,
 ) -> CudaResult<(Block, bool)> {
+    let is_plain = !matches!(kind, BlockKind::Managed | BlockKind::WriteCombined);
     // A managed block would bring its former owner's advice.
-    if kind != BlockKind::Managed
-        && let Some(block) = context.put_off().reuse(kind, bytes)
-    {
+    let reuse =
+        |bytes| (kind != BlockKind::Managed).then(|| context.put_off().reuse(kind, bytes))?;
+    if let Some(block) = reuse(bytes) {
+        return Ok((block, false));
+    }
+    let pages = is_plain.then(|| HostPages::for_block(context, bytes)).flatten();
+    let pages = pages.map(|pages| (pages.round_up(bytes), pages));
+    if let Some(block) = pages.as_ref().and_then(|&(bytes, _)| reuse(bytes)) {
         return Ok((block, false));
     }
     if !matches!(kind, BlockKind::SharedSlots | BlockKind::OwnSlots) {
         context.put_off().free_excess();
     }
-    let (driver, mut address, mut host) = (context.raw().enter_relaxed()?, 0, ptr::null_mut());
+    let driver = context.raw().enter_relaxed()?;
+    // Pages come from one NUMA node, which may be full, or closed to a container.
+    let mapped = pages.and_then(|(bytes, pages)| {
+        Some(Block { kind, address: pages.map(&driver, bytes).ok()?, bytes, is_mapped: true })
+    });
+    let block = mapped.map_or_else(|| allocate(&driver, kind, bytes), Ok)?;
+    // SAFETY: the block is ours alone.
+    unsafe { host_pointer(block.address).write_bytes(0, block.bytes) };
+    Ok((block, true))
+}
+
+/// A block of unspecified bytes, from the driver's own allocator of its kind.
+fn allocate(driver: &Driver, kind: BlockKind, bytes: usize) -> CudaResult<Block> {
+    let (mut address, mut host) = (0, ptr::null_mut());
     let combined = if kind == BlockKind::WriteCombined { CU_MEMHOSTALLOC_WRITECOMBINED } else { 0 };
-    // SAFETY: either call writes one address, of `bytes` bytes that are then ours alone.
+    // SAFETY: either call writes one address.
     unsafe {
         if kind == BlockKind::Managed {
             let everywhere = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
@@ -153,9 +184,8 @@ pub(in crate::memory) fn obtain_block(
             call!(driver.cuMemHostAlloc(&mut host, bytes, flags))?;
             address = host.expose_provenance() as CUdeviceptr;
         }
-        host_pointer(address).write_bytes(0, bytes);
     }
-    Ok((Block { kind, address, bytes }, true))
+    Ok(Block::new(kind, address, bytes))
 }
 
 /// The free of a block, which also frees the `heap` memory that it pins.
@@ -180,6 +210,7 @@ unsafe fn release(driver: &Driver, block: Block) -> CudaResult<()> {
     // SAFETY: each kind goes back the way that it came.
     unsafe {
         match block.kind {
+            _ if block.is_mapped => host_pages::unmap(driver, block.address, block.bytes),
             BlockKind::Pinned
             | BlockKind::WriteCombined
             | BlockKind::SharedSlots

@@ -2,6 +2,7 @@
 
 mod frees;
 mod host_block;
+mod host_pages;
 mod pool;
 mod pooled;
 mod spare;

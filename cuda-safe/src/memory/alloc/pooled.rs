@@ -123,7 +123,7 @@ impl Allocation {
         let origin = match context.pool()? {
             _ if address == 0 => Origin::Nowhere,
             Some(_) => Frees::of(context).map(|_| Origin::Elsewhere)?,
-            None => Origin::Plain(Block { kind: BlockKind::Plain, address, bytes }),
+            None => Origin::Plain(Block::new(BlockKind::Plain, address, bytes)),
         };
         Ok(Self::of(stream, (address, stream.queued_work()?), bytes, origin))
     }
@@ -137,7 +137,7 @@ fn plain_block(context: &Context, bytes: usize) -> CudaResult<Block> {
     let (driver, mut address) = (context.raw().enter_relaxed()?, 0);
     // SAFETY: the call writes one address.
     unsafe { call!(driver.cuMemAlloc_v2(&mut address, bytes)) }?;
-    Ok(Block { kind: BlockKind::Plain, address, bytes })
+    Ok(Block::new(BlockKind::Plain, address, bytes))
 }
 
 impl Resource for Allocation {
