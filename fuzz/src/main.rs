@@ -7,6 +7,10 @@ mod entry;
 #[expect(dead_code, reason = "the log is given here, not taken from an error")]
 #[path = "../../cuda-safe/src/kernel/log.rs"]
 mod log;
+#[path = "../../cuda-safe/src/kernel/cache/outline.rs"]
+mod outline;
+#[path = "../../cuda-safe/src/kernel/catalog/ptx.rs"]
+mod ptx;
 #[path = "../../cuda-safe/src/kernel/cache/scan.rs"]
 mod scan;
 #[path = "../../cuda-safe/src/kernel/cache/tokens.rs"]
@@ -65,7 +69,7 @@ fn entry(input: &[u8]) {
 
 fn scan(text: &str) {
     let mut scan = scan::Scan::default();
-    let included = scan.read(text);
+    let included = scan.read("a.cu", text);
     let mut names = included.iter().map(String::as_str).chain(scan.probed().into_iter().flatten());
     assert!(names.all(|name| !name.contains('\n')));
 }
@@ -76,4 +80,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     log(&text);
     entry(input);
     scan(&text);
+    assert!(ptx::kernels(input).iter().all(|(symbol, _)| !symbol.is_empty()));
 });

@@ -61,7 +61,7 @@ fn what_an_old_driver_lacks_says_what_it_needs() -> Outcome {
     fails(rig.ctx.pool_usage(), code, &["11.3"]);
     let spin = rig.module.get_function("spin")?;
     fails(raw!(cuFuncGetParamInfo(spin.as_raw(), 0, &mut 0, &mut 0)), code, &["ParamInfo", "12.4"]);
-    assert_eq!(spin.parameter_sizes(), None);
+    assert_eq!(spin.parameter_sizes(), Some(&[8][..]), "the PTX text tells them");
     Ok(())
 }
 

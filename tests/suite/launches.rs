@@ -57,7 +57,6 @@ fn arguments_can_be_listed_at_run_time() -> Outcome {
 }
 
 fn wrong_arguments_name_the_kernel_and_the_parameter() -> Outcome {
-    needs_driver(12, 4)?;
     let (rig, one, invalid) = (Rig::new()?, Launch::new(1, 1), ErrorCode::InvalidValue);
     let (affine, spin) = (rig.module.get_function("affine")?, rig.module.get_function("spin")?);
     assert_eq!(affine.parameter_sizes(), Some(&[8, 8, 4, 4, 4][..]));

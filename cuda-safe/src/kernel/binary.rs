@@ -1,4 +1,5 @@
-//! Checks that a cubin or fatbin is all there. The driver takes no length, and would read on.
+//! Reads a cubin's or a fatbin's headers. One must be all there: the driver takes no length, and
+//! would read on.
 
 use cuda_sys::CUjitInputType;
 
@@ -12,7 +13,7 @@ pub(super) fn recognise(bytes: &[u8]) -> CudaResult<bool> {
     let starts = |magic: &[u8]| !bytes.is_empty() && bytes.iter().zip(magic).all(|(a, b)| a == b);
     match (starts(ELF), starts(FATBIN)) {
         (true, _) => Binary { bytes, kind: "cubin" }.check_elf().map(|()| true),
-        (_, true) => Binary { bytes, kind: "fatbin" }.check_fatbin().map(|()| true),
+        (_, true) => Binary { bytes, kind: "fatbin" }.fatbin_parts().map(|_| true),
         _ => Ok(false),
     }
 }
@@ -32,13 +33,32 @@ pub(super) fn host_input(bytes: &[u8]) -> Option<CUjitInputType> {
     is_object.then_some(CUjitInputType::CU_JIT_INPUT_OBJECT)
 }
 
+/// Code for one architecture.
+pub(super) enum Part<'a> {
+    Ptx(&'a [u8]),
+    Cubin(&'a [u8]),
+}
+
+/// The code in an image, less what is compressed.
+pub(super) fn parts(bytes: &[u8]) -> Vec<Part<'_>> {
+    if bytes.starts_with(FATBIN) {
+        return Binary { bytes, kind: "fatbin" }.fatbin_parts().unwrap_or_default();
+    }
+    vec![if bytes.starts_with(ELF) { Part::Cubin(bytes) } else { Part::Ptx(bytes) }]
+}
+
+/// The symbols of a cubin's kernels.
+pub(super) fn kernels(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    Binary { bytes, kind: "cubin" }.kernels().unwrap_or_default().into_iter()
+}
+
 struct Binary<'a> {
     bytes: &'a [u8],
     kind: &'static str,
 }
 
-impl Binary<'_> {
-    fn part(&self, start: u64, len: u64) -> CudaResult<&[u8]> {
+impl<'a> Binary<'a> {
+    fn part(&self, start: u64, len: u64) -> CudaResult<&'a [u8]> {
         let (end, Self { bytes, kind }) = (start.saturating_add(len), self);
         match bytes.get(start as usize..end as usize) {
             Some(part) => Ok(part),
@@ -94,20 +114,52 @@ impl Binary<'_> {
         Ok(())
     }
 
-    fn check_fatbin(&self) -> CudaResult<()> {
+    fn kernels(&self) -> CudaResult<Vec<&'a [u8]>> {
+        const SYMBOL_TABLE: u64 = 2;
+        const FUNCTION: u8 = 2;
+        const ENTRY: u8 = 0x10;
+        let sections = Vec::from_iter(self.table(0x28, 0x3a, 64)?);
+        let content = |at: u64| self.part(self.number(at + 24, 8)?, self.number(at + 32, 8)?);
+        let is_symbols = |at: &&u64| self.number(*at + 4, 4).is_ok_and(|kind| kind == SYMBOL_TABLE);
+        let Some(&symbols) = sections.iter().find(is_symbols) else { return Ok(Vec::new()) };
+        let names = sections.get(self.number(symbols + 40, 4)? as usize);
+        let names = names.map_or(Ok(&[][..]), |&at| content(at))?;
+        let name = |&[a, b, c, d, kind, other, ..]: &[u8; 24]| {
+            let start = u32::from_le_bytes([a, b, c, d]) as usize;
+            let name = names.get(start..).filter(|_| kind & 0xf == FUNCTION && other & ENTRY != 0);
+            name?.split(|&byte| byte == 0).next()
+        };
+        Ok(content(symbols)?.as_chunks().0.iter().filter_map(name).collect())
+    }
+
+    /// Checks a fatbin, and gives the parts that can be read.
+    fn fatbin_parts(&self) -> CudaResult<Vec<Part<'a>>> {
+        const PTX: u64 = 1;
+        const CUBIN: u64 = 2;
+        /// The flags of the four kinds of compression.
+        const COMPRESSED: u64 = 0xf000;
         let (mut entry, size) = (self.number(6, 2)?, self.number(8, 8)?);
         if entry < 16 {
             refuse!(InvalidImage, "the fatbin's header claims {entry} bytes, and has 16");
         }
         let end = entry + self.part(entry, size)?.len() as u64;
+        let mut parts = Vec::new();
         while entry < end {
             let (header, payload) = (self.number(entry + 4, 4)?, self.number(entry + 8, 8)?);
             if header < 16 {
                 refuse!(InvalidImage, "the fatbin's entry at byte {entry} has no header");
             }
-            entry += self.part(entry, header.saturating_add(payload))?.len() as u64;
+            let whole = self.part(entry, header.saturating_add(payload))?;
+            if header >= 48 && self.number(entry + 40, 8)? & COMPRESSED == 0 {
+                match self.number(entry, 2)? {
+                    PTX => parts.push(Part::Ptx(&whole[header as usize..])),
+                    CUBIN => parts.push(Part::Cubin(&whole[header as usize..])),
+                    _ => {}
+                }
+            }
+            entry += whole.len() as u64;
         }
-        Ok(())
+        Ok(parts)
     }
 }
 

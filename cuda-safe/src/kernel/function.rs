@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_sys::{CUfunc_st, CUfunction, CUresult, Driver};
 
+use super::catalog::Parameters;
 use super::options::Abilities;
 use crate::context::{CacheConfig, Context};
 use crate::error::{CudaResult, call, check};
@@ -72,27 +73,47 @@ pub struct Function {
     module: Arc<dyn Resource>,
 }
 
+/// A kernel under one of its names.
+#[derive(Clone)]
 pub(super) struct Kernel {
     handle: Handle<CUfunc_st>,
     name: String,
-    parameters: Option<Vec<usize>>,
-    /// The driver's `MaxDynamicSharedSizeBytes`, changed under `setting`.
-    dynamic_shared: AtomicU32,
-    setting: Mutex<()>,
+    parameters: Parameters,
+    settings: Arc<Settings>,
     abilities: OnceLock<Abilities>,
 }
 
+/// What all the names of a kernel share.
+struct Settings {
+    /// The driver's `MaxDynamicSharedSizeBytes`, changed under `changing`.
+    dynamic_shared: AtomicU32,
+    changing: Mutex<()>,
+}
+
 impl Kernel {
-    pub(super) fn inspect(driver: &Driver, raw: CUfunction, name: &str) -> CudaResult<Self> {
+    /// `known` is what its image tells.
+    pub(super) fn inspect(
+        driver: &Driver,
+        raw: CUfunction,
+        symbol: &str,
+        known: Parameters,
+    ) -> CudaResult<Self> {
         let dynamic_shared = attribute(driver, raw, FunctionAttribute::MaxDynamicSharedSizeBytes)?;
+        let dynamic_shared = AtomicU32::new(dynamic_shared as u32);
+        let sizes = parameter_sizes(driver, raw)?.or(known.sizes);
+        // An `extern "C"` name can look like a mangled one.
+        let fits = |types: &Vec<_>| sizes.as_ref().is_none_or(|sizes| sizes.len() == types.len());
         Ok(Self {
             handle: Handle::new(raw),
-            name: name.into(),
-            parameters: parameter_sizes(driver, raw)?,
-            dynamic_shared: AtomicU32::new(dynamic_shared as u32),
-            setting: Mutex::default(),
+            name: symbol.into(),
+            parameters: Parameters { types: known.types.filter(fits), sizes },
+            settings: Arc::new(Settings { dynamic_shared, changing: Mutex::default() }),
             abilities: OnceLock::new(),
         })
+    }
+
+    pub(super) fn named(&self, name: &str) -> Self {
+        Self { name: name.into(), ..self.clone() }
     }
 }
 
@@ -137,11 +158,21 @@ impl Function {
         self.module.context()
     }
 
-    /// The size of each parameter in bytes. Drivers before CUDA 12.4 can't tell.
+    /// The size of each parameter in bytes. Drivers before CUDA 12.4 can't tell, so on those it is
+    /// known only for a kernel that was loaded from PTX text.
     #[doc(alias = "cuFuncGetParamInfo")]
     #[inline]
     pub fn parameter_sizes(&self) -> Option<&[usize]> {
-        self.kernel.parameters.as_deref()
+        self.kernel.parameters.sizes.as_deref()
+    }
+
+    /// The C++ type of each parameter, such as `float const*` or `unsigned long`, with typedefs
+    /// resolved and without a `const` or `__restrict__` on the parameter itself.
+    ///
+    /// It is known for a kernel that a `PtxCache` compiled from CUDA C++, and for any kernel whose
+    /// name is mangled. A mangled name doesn't resolve a type such as `typename Traits<T>::Sum`.
+    pub fn parameter_types(&self) -> Option<&[String]> {
+        self.kernel.parameters.types.as_deref()
     }
 
     /// One of the numbers that describe it.
@@ -169,7 +200,7 @@ impl Function {
     /// Opts in to `bytes` of dynamic shared memory, if that is more than it may have now.
     #[inline]
     pub(super) fn allow_shared(&self, bytes: usize) -> CudaResult<()> {
-        let needed = || bytes > self.kernel.dynamic_shared.load(Acquire) as usize;
+        let needed = || bytes > self.kernel.settings.dynamic_shared.load(Acquire) as usize;
         if !needed() {
             return Ok(());
         }
@@ -200,7 +231,7 @@ impl Function {
         still_wanted: impl FnOnce() -> bool,
     ) -> CudaResult<()> {
         let driver = self.context().raw().enter_relaxed()?;
-        let _setting = lock(&self.kernel.setting);
+        let _changing = lock(&self.kernel.settings.changing);
         if still_wanted() {
             // SAFETY: the function is alive, and the driver checks the value.
             unsafe { call!(driver.cuFuncSetAttribute(self.as_raw(), which.into(), value)) }
@@ -208,7 +239,7 @@ impl Function {
                     error.during(format_args!("setting {which:?} of `{}` to {value}", self.name()))
                 })?;
             if which == FunctionAttribute::MaxDynamicSharedSizeBytes {
-                self.kernel.dynamic_shared.store(value.max(0) as u32, Release);
+                self.kernel.settings.dynamic_shared.store(value.max(0) as u32, Release);
             }
         }
         Ok(())

@@ -18,15 +18,8 @@ impl Image {
     /// PTX text, as editors save it: the driver's dislikes (a byte-order mark, UTF-16, accents in
     /// comments) are taken out, and line numbers stay as they were.
     pub fn ptx(text: impl AsRef<[u8]>) -> CudaResult<Self> {
-        let ascii = |unit: u16| u8::try_from(unit).ok().filter(u8::is_ascii).unwrap_or(b'?');
-        let wide = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-            text.as_chunks().0.iter().map(|&pair| ascii(unit(pair))).collect()
-        };
-        let mut text: Vec<u8> = match text.as_ref() {
-            [0xff, 0xfe, text @ ..] => wide(text, u16::from_le_bytes),
-            [0xfe, 0xff, text @ ..] => wide(text, u16::from_be_bytes),
-            [0xef, 0xbb, 0xbf, text @ ..] | text => text.iter().map(|&b| ascii(b.into())).collect(),
-        };
+        let (text, ..) = encoding_rs::UTF_8.decode(text.as_ref());
+        let mut text = text.replace(|letter: char| !letter.is_ascii(), "?").into_bytes();
         while text.pop_if(|last| *last == 0).is_some() {}
         // The driver tells a binary by its first bytes, and 0x7f is the one that is ASCII.
         if text.first() == Some(&0x7f) || text.contains(&0) {
@@ -68,7 +61,8 @@ impl Image {
         with_file(path.as_ref(), |bytes| unsafe { Self::from_bytes(bytes) })
     }
 
-    /// What the driver is given. A NUL follows it.
+    /// What the driver is given. A NUL follows it. After code that was compiled from CUDA C++ it has
+    /// a few lines on the kernels' names and types, so an image made of these bytes knows them too.
     pub fn as_bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.len]
     }

@@ -5,8 +5,9 @@ use std::{fmt, ptr};
 
 use cuda_sys::{CUkern_st, CUkernel, CUlib_st, CUlibrary, CUstreamCaptureMode};
 
+use super::catalog::Catalog;
 use super::jit::Jit;
-use super::module::{c_name, not_found, weigh};
+use super::module::{c_name, weigh};
 use super::{Function, Image, JitOptions, Module};
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, call};
@@ -35,6 +36,7 @@ pub struct KernelLibrary(Arc<Shared>);
 
 struct Shared {
     raw: Arc<RawLibrary>,
+    catalog: Arc<Catalog>,
     /// One for each context, since all uses of its variables there must share one record.
     modules: Mutex<Vec<Module>>,
 }
@@ -73,7 +75,8 @@ impl KernelLibrary {
         }
         .map_err(|error| error.with_log(jit.log()))?;
         let raw = Arc::new(RawLibrary { handle: Handle::new(raw), jit: Mutex::new(jit) });
-        Ok(Self(Arc::new(Shared { raw, modules: Mutex::default() })))
+        let catalog = Arc::new(Catalog::of(image));
+        Ok(Self(Arc::new(Shared { raw, catalog, modules: Mutex::default() })))
     }
 
     /// The driver's handle.
@@ -81,15 +84,17 @@ impl KernelLibrary {
         self.0.raw.handle.get()
     }
 
-    /// The kernel with this name. C++ mangles a name unless it is `extern "C"`.
+    /// The kernel with this symbol or C++ name, as for [`Module::get_function`].
     #[doc(alias = "cuLibraryGetKernel")]
     pub fn get_kernel(&self, name: &str) -> CudaResult<LibraryKernel> {
-        let (driver, c_name, mut raw) = (driver()?, c_name(name)?, ptr::null_mut());
+        let catalog = &self.0.catalog;
+        let (driver, c_name, mut raw) =
+            (driver()?, c_name(catalog.symbol(name)?)?, ptr::null_mut());
         // SAFETY: the library is alive, and the call reads a C string and writes one handle.
         self.compiling(|| unsafe {
             call!(driver.cuLibraryGetKernel(&mut raw, self.as_raw(), c_name.as_ptr()))
         })
-        .map_err(|error| not_found(error, "kernel", name))?;
+        .map_err(|error| catalog.not_found(error, name))?;
         Ok(LibraryKernel { handle: Handle::new(raw), name: name.into(), library: self.clone() })
     }
 
@@ -106,8 +111,8 @@ impl KernelLibrary {
         let load = || unsafe { call!(driver.cuLibraryGetModule(&mut raw, self.as_raw())) };
         let mut bytes = 0;
         let log = self.compiling(|| weigh(context, load).map(|weight| bytes = weight))?;
-        let module =
-            Module::wrap(context, (raw, bytes), Some(Arc::clone(&self.0.raw))).with_log(log);
+        let (catalog, library) = (Arc::clone(&self.0.catalog), Arc::clone(&self.0.raw));
+        let module = Module::wrap(context, (raw, bytes), catalog, Some(library)).with_log(log);
         modules.push(module.share());
         Ok(module)
     }
@@ -134,7 +139,7 @@ impl LibraryKernel {
     /// that are running there.
     #[doc(alias = "cuKernelGetFunction")]
     pub fn function(&self, context: &Context) -> CudaResult<Function> {
-        self.library.module(context)?.find_function(&self.name, |driver, raw| {
+        self.library.module(context)?.find_function(&self.name, |driver, raw, _| {
             // SAFETY: the library is alive, and the call writes one handle.
             let find = || unsafe { call!(driver.cuKernelGetFunction(raw, self.as_raw())) };
             self.library.compiling(find).map(drop)

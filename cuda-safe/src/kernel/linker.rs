@@ -5,6 +5,7 @@ use std::{fmt, fs, ptr, slice};
 
 use cuda_sys::{CUjitInputType, CUlinkState_st};
 
+use super::catalog::notes;
 use super::jit::Jit;
 use super::module::c_name;
 use super::{Diagnostic, Image, JitOptions, Severity, binary, log};
@@ -35,6 +36,8 @@ pub struct Linker {
     /// The driver writes to it until the link is destroyed.
     jit: Jit,
     inputs: usize,
+    /// Those of the inputs, which the driver would drop.
+    notes: Vec<u8>,
     context: Context,
 }
 
@@ -65,18 +68,21 @@ impl Linker {
         let ((count, keys, values), mut raw) = (jit.as_raw(), ptr::null_mut());
         // SAFETY: the options and their logs outlive the link, and the call writes one handle.
         unsafe { call!(driver.cuLinkCreate_v2(count, keys, values, &mut raw)) }?;
-        Ok(Self { handle: Handle::new(raw), jit, inputs: 0, context: context.clone() })
+        let (handle, context) = (Handle::new(raw), context.clone());
+        Ok(Self { handle, jit, inputs: 0, notes: Vec::new(), context })
     }
 
     /// Adds PTX, a cubin or a fatbin, which the log calls `name`.
     #[doc(alias = "cuLinkAddData")]
-    pub fn add(self, name: &str, image: &Image) -> CudaResult<Self> {
-        let (kind, len) = match image.as_bytes() {
+    pub fn add(mut self, name: &str, image: &Image) -> CudaResult<Self> {
+        let (code, notes) = notes::split(image.as_bytes());
+        self.notes.extend(notes);
+        let (kind, len) = match code {
             all if all.starts_with(binary::ELF) => (CUjitInputType::CU_JIT_INPUT_CUBIN, all.len()),
             all if all.starts_with(binary::FATBIN) => {
                 (CUjitInputType::CU_JIT_INPUT_FATBINARY, all.len())
             }
-            text => (CUjitInputType::CU_JIT_INPUT_PTX, text.len() + 1),
+            _ => (CUjitInputType::CU_JIT_INPUT_PTX, image.as_bytes().len() + 1),
         };
         self.add_as(kind, name, image, len)
     }
@@ -133,10 +139,11 @@ impl Linker {
             return Err(error.during("linking").with_log(log));
         }
         // SAFETY: the link owns that cubin until it is destroyed.
-        Ok(Linked { image: Image::copy(unsafe { slice::from_raw_parts(cubin.cast(), len) }), log })
+        let cubin = unsafe { slice::from_raw_parts(cubin.cast(), len) };
+        Ok(Linked { image: Image::copy(&[cubin, &self.notes].concat()), log })
     }
 
-    /// `len` is the image's, with or without its NUL.
+    /// `len` is at most the image's with its NUL.
     fn add_as(
         mut self,
         kind: CUjitInputType,

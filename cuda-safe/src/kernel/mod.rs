@@ -4,6 +4,7 @@ mod args;
 mod binary;
 #[cfg(feature = "cache")]
 mod cache;
+mod catalog;
 mod function;
 mod image;
 mod jit;

@@ -9,6 +9,7 @@ use std::{fmt, ptr};
 use bytemuck::Pod;
 use cuda_sys::{CUfunction, CUmod_st, CUmodule, Driver};
 
+use super::catalog::Catalog;
 use super::function::Kernel;
 use super::jit::Jit;
 use super::library::RawLibrary;
@@ -41,6 +42,8 @@ struct Loaded {
     /// About how much of the device's memory it takes.
     bytes: usize,
     owned: AtomicBool,
+    catalog: Arc<Catalog>,
+    /// By symbol, and by each other name that has been asked for.
     kernels: Mutex<HashMap<String, Arc<Kernel>>>,
     /// The library that it is part of, which unloads it.
     library: Option<Arc<RawLibrary>>,
@@ -61,6 +64,16 @@ impl Module {
         alias = "cuModuleLoadFatBinary"
     )]
     pub fn load(context: &Context, image: &Image, options: &JitOptions) -> CudaResult<Self> {
+        Self::load_made_from(context, image, image, options)
+    }
+
+    /// Loads an image, and takes what is known of its kernels from the one that it was made from.
+    pub(super) fn load_made_from(
+        context: &Context,
+        image: &Image,
+        origin: &Image,
+        options: &JitOptions,
+    ) -> CudaResult<Self> {
         context.allocate(image.as_bytes().len(), "code", || {
             let mut jit = Jit::new(options)?;
             let (driver, mut raw) = (context.raw().enter_relaxed()?, ptr::null_mut());
@@ -71,7 +84,8 @@ impl Module {
                 call!(driver.cuModuleLoadDataEx(&mut raw, image.as_ptr(), count, keys, values))
             };
             let bytes = weigh(context, load).map_err(|error| error.with_log(jit.log()))?;
-            Ok(Self { log: jit.log(), ..Self::wrap(context, (raw, bytes), None) })
+            let catalog = Arc::new(Catalog::of(origin));
+            Ok(Self { log: jit.log(), ..Self::wrap(context, (raw, bytes), catalog, None) })
         })
     }
 
@@ -86,12 +100,13 @@ impl Module {
     ///
     /// `raw` is a module of `context`. No work is using it, and nothing else will use or unload it.
     pub unsafe fn from_raw(context: &Context, raw: CUmodule) -> Self {
-        Self::wrap(context, (raw, 0), None)
+        Self::wrap(context, (raw, 0), Arc::default(), None)
     }
 
     pub(super) fn wrap(
         context: &Context,
         (raw, bytes): (CUmodule, usize),
+        catalog: Arc<Catalog>,
         library: Option<Arc<RawLibrary>>,
     ) -> Self {
         let loaded = Arc::new(Loaded {
@@ -100,6 +115,7 @@ impl Module {
             record: Record::default(),
             bytes,
             owned: AtomicBool::new(true),
+            catalog,
             kernels: Mutex::default(),
             library,
         });
@@ -134,29 +150,37 @@ impl Module {
         log::parse(&self.log)
     }
 
-    /// The kernel with this name. C++ mangles a name unless it is `extern "C"`.
+    /// The kernel with this symbol or C++ name, such as `scale`, `ops::sum<float>` or, to choose
+    /// among overloads, `fill(int*, int)`. A namespace and a template's arguments can be left out
+    /// where only one kernel fits. If none or several do, the error lists them.
+    ///
+    /// A kernel in a compressed fatbin, or in a module [from a handle](Self::from_raw), is found by
+    /// its symbol only.
     #[doc(alias = "cuModuleGetFunction")]
     pub fn get_function(&self, name: &str) -> CudaResult<Function> {
-        let c_name = c_name(name)?;
-        // SAFETY: the module is alive, and the call reads a C string and writes one handle.
-        self.find_function(name, |driver, raw| unsafe {
-            call!(driver.cuModuleGetFunction(raw, self.as_raw(), c_name.as_ptr()))
+        self.find_function(name, |driver, raw, symbol| {
+            let symbol = c_name(symbol)?;
+            // SAFETY: the module is alive, and the call reads a C string and writes one handle.
+            unsafe { call!(driver.cuModuleGetFunction(raw, self.as_raw(), symbol.as_ptr())) }
         })
     }
 
-    /// The kernel with this name, which `find` looks up the first time.
+    /// The kernel with this name, whose symbol `find` looks up the first time.
     pub(super) fn find_function(
         &self,
         name: &str,
-        find: impl FnOnce(&Driver, &mut CUfunction) -> CudaResult<()>,
+        find: impl FnOnce(&Driver, &mut CUfunction, &str) -> CudaResult<()>,
     ) -> CudaResult<Function> {
-        let (driver, kernels) = (self.context().raw().enter_relaxed()?, &self.loaded.kernels);
+        let driver = self.context().raw().enter_relaxed()?;
+        let Loaded { catalog, kernels, .. } = &*self.loaded;
         let known = lock(kernels).get(name).cloned();
         let kernel = known.map(Ok).unwrap_or_else(|| {
-            let mut raw = ptr::null_mut();
-            find(&driver, &mut raw).map_err(|error| not_found(error, "kernel", name))?;
-            let kernel = Arc::new(Kernel::inspect(&driver, raw, name)?);
-            Ok::<_, CudaError>(Arc::clone(lock(kernels).entry(name.into()).or_insert(kernel)))
+            let (symbol, mut raw) = (catalog.symbol(name)?, ptr::null_mut());
+            find(&driver, &mut raw, symbol).map_err(|error| catalog.not_found(error, name))?;
+            let found = Kernel::inspect(&driver, raw, symbol, catalog.parameters(symbol))?;
+            let mut kernels = lock(kernels);
+            let named = kernels.entry(symbol.into()).or_insert(Arc::new(found)).named(name);
+            Ok::<_, CudaError>(Arc::clone(kernels.entry(name.into()).or_insert(Arc::new(named))))
         })?;
         Ok(Function::new(kernel, Arc::clone(&self.resource)))
     }

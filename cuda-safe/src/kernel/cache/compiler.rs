@@ -55,13 +55,13 @@ pub(super) fn load(architecture: SmVersion) -> CudaResult<&'static Table> {
 }
 
 /// Adds the NVRTC that is loaded to a key, or else the one that would be, unless it is unknown.
-pub(super) fn describe(key: &mut KeyBuilder, architecture: SmVersion) -> Option<()> {
+pub(super) fn describe(key: &mut KeyBuilder, architecture: SmVersion) -> Result<(), &'static str> {
     let loaded = lock(&LOADED).get(&architecture).map(|loaded| loaded.file.clone());
-    let Identity { path, bytes, changed } =
-        loaded.unwrap_or_else(|| Identity::on_disk(architecture))?;
+    let file = loaded.unwrap_or_else(|| Identity::on_disk(architecture));
+    let Identity { path, bytes, changed } = file.ok_or("NVRTC's file is gone or was replaced")?;
     key.add(path.as_os_str().as_encoded_bytes());
     key.add(format!("{bytes} {}", changed.as_nanos()));
-    Some(())
+    Ok(())
 }
 
 /// Whether the code at `address` is from the file that is at `path` now. Linux lists a mapped file

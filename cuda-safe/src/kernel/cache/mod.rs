@@ -1,15 +1,21 @@
 //! Compiled kernels, kept on disk from one run to the next.
 
+mod advice;
 mod compiler;
 mod entry;
 mod includes;
 mod nvrtc;
 mod options;
+mod outline;
+mod probes;
+mod program;
 mod scan;
 mod source;
 mod stack;
+mod standard;
 mod store;
 mod tokens;
+mod toolkit;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -24,7 +30,9 @@ use crate::device::SmVersion;
 use crate::error::{CudaError, CudaResult, ErrorCode};
 use crate::runtime::driver_version;
 use entry::{Key, KeyBuilder};
+use includes::Includes;
 use store::Store;
+use toolkit::Toolkit;
 
 const DEFAULT_MAX_BYTES: u64 = 512 << 20;
 
@@ -139,10 +147,12 @@ impl PtxCache {
             let Linked { image, log } = Linker::new(context, options)?.add("ptx", &ptx)?.link()?;
             Ok(Compiled { image, log })
         };
-        let load =
-            |code: Compiled| Ok(Module::load(context, &code.image, options)?.with_log(code.log));
+        let load = |code: Compiled| {
+            Ok(Module::load_made_from(context, &code.image, &ptx, options)?.with_log(code.log))
+        };
         // The linker refuses a little that the loader takes, and the loader words errors better.
-        self.through(|| Some(key), compile, load).or_else(|_| Module::load(context, &ptx, options))
+        self.through(Some(key), || true, compile, load)
+            .or_else(|_| Module::load(context, &ptx, options))
     }
 
     /// [Compiles](Self::compile) CUDA C++ for the context's GPU, and loads it. The module's
@@ -175,26 +185,36 @@ impl PtxCache {
         architecture: SmVersion,
         consume: impl Fn(Compiled) -> CudaResult<R>,
     ) -> CudaResult<R> {
+        let includes = Includes::of(source, Toolkit::find(architecture));
         let key = || {
-            // Entries of the kind "cuda" have keys that leave out some inputs, so none is read.
-            let mut key = KeyBuilder::new("cuda 2");
+            // Entries of the kinds "cuda" and "cuda 2" lack inputs or notes, so none is read.
+            let mut key = KeyBuilder::new("cuda 3");
             compiler::describe(&mut key, architecture)?;
             key.add(architecture.to_string());
-            source.describe(&mut key)?;
-            Some(key.finish())
+            standard::describe(&mut key);
+            source.describe(&mut key);
+            includes.describe(&mut key).map(|()| key.finish())
         };
-        self.through(key, || nvrtc::compile(source, architecture), consume)
+        let before = self.store.as_ref().and_then(|_| {
+            let name = &source.name;
+            key().map_err(|why| log::info!(target: "cuda_safe", "not caching {name}: {why}")).ok()
+        });
+        // A header may have been saved meanwhile, or another compiler loaded than was expected.
+        let holds = || includes.is_current() && key().ok() == before;
+        self.through(before, holds, || nvrtc::compile(source, &includes, architecture), consume)
     }
 
-    /// Gives `consume` what is kept under the key, or else what `compile` makes.
+    /// Gives `consume` what is kept under the key, or else what `compile` makes. That is kept if the
+    /// key still `holds` afterwards.
     fn through<R>(
         &self,
-        key: impl Fn() -> Option<Key>,
+        key: Option<Key>,
+        holds: impl FnOnce() -> bool,
         compile: impl FnOnce() -> CudaResult<Compiled>,
         consume: impl Fn(Compiled) -> CudaResult<R>,
     ) -> CudaResult<R> {
         let [hits, misses] = &*self.counts;
-        let place = self.store.as_ref().and_then(|store| Some((store, key()?)));
+        let place = self.store.as_ref().zip(key);
         let kept = place.and_then(|(store, key)| store.read(key));
         // SAFETY: only this user can have written it, and its checksum shows a compiler's output.
         if let Some(Ok(image)) = kept.map(|code| unsafe { Image::from_bytes(code) }) {
@@ -206,8 +226,7 @@ impl PtxCache {
         }
         misses.fetch_add(1, Relaxed);
         let compiled = compile()?;
-        // A header may have been saved meanwhile, or another compiler loaded than was expected.
-        if let Some((store, key)) = place.filter(|(_, before)| key() == Some(*before))
+        if let Some((store, key)) = place.filter(|_| holds())
             && let Err(error) = store.write(key, compiled.image.as_bytes())
         {
             log::info!(target: "cuda_safe", "not caching in {}: {error}", store.folder().display());

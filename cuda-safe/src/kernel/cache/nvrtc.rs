@@ -1,29 +1,34 @@
-//! One run of NVRTC.
+//! From a source to an image: the options and headers that we add, and the runs of NVRTC.
 
-use std::ffi::{CStr, CString, c_char};
-use std::ptr;
+use std::collections::BTreeSet;
 
-use cuda_sys::nvrtc::{Table, nvrtcProgram, nvrtcResult};
+use cuda_sys::nvrtc::Table;
+use cuda_sys::{Library, LibraryInfo};
 
 use super::includes::Includes;
+use super::probes::Probes;
+use super::program::{self, Program};
 use super::stack::{self, MAX_TEXT_BYTES};
-use super::{Compiled, CudaSource, compiler};
+use super::{Compiled, CudaSource, advice, compiler, standard};
 use crate::device::SmVersion;
-use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
+use crate::error::{CudaResult, refuse};
 use crate::kernel::Image;
-use crate::util::c_text;
+use crate::kernel::catalog::Catalog;
+use crate::kernel::catalog::notes::{self, Note};
 
-/// Makes a call and checks its status. The caller supplies the `unsafe` and its reason.
-macro_rules! call {
-    ($nvrtc:ident.$name:ident($($argument:expr),*)) => {
-        check($nvrtc, $nvrtc.$name($($argument),*), stringify!($name))
-    };
-}
+/// The first NVRTC that is known to have `--no-cache` and `--fdevice-syntax-only`.
+const RECENT: [u32; 3] = [12, 9, 0];
 
-pub(super) fn compile(source: &CudaSource, architecture: SmVersion) -> CudaResult<Compiled> {
+pub(super) fn compile(
+    source: &CudaSource,
+    includes: &Includes,
+    architecture: SmVersion,
+) -> CudaResult<Compiled> {
     let texts = source.texts().map(|(name, text)| (name.as_str(), text.len()));
     let options = source.options.iter().map(|option| ("an option", option.len()));
-    let (name, bytes) = texts.chain(options).max_by_key(|&(_, bytes)| bytes).unwrap_or_default();
+    let names = source.instances.iter().map(|name| ("an instance's name", name.len()));
+    let largest = texts.chain(options).chain(names).max_by_key(|&(_, bytes)| bytes);
+    let (name, bytes) = largest.unwrap_or_default();
     if bytes > MAX_TEXT_BYTES {
         refuse!(
             InvalidValue,
@@ -31,149 +36,124 @@ pub(super) fn compile(source: &CudaSource, architecture: SmVersion) -> CudaResul
             MAX_TEXT_BYTES >> 20
         );
     }
-    let (nvrtc, includes) = (compiler::load(architecture)?, Includes::of(source));
+    let nvrtc = compiler::load(architecture)?;
+    let info = Library::Nvrtc.load_for([architecture.major, architecture.minor])?;
+    let job = Job { nvrtc, info, includes };
+    let complete = job.complete(source, architecture)?;
     let largest = includes.files.values().map(Vec::len).fold(bytes, usize::max);
-    stack::run(largest, || match run(nvrtc, source, architecture) {
-        // The log quotes the line that has the mark.
-        Err(error) if error.log().is_some_and(|log| log.contains('\u{feff}')) => {
-            run(nvrtc, &source.with_cleaned(&includes), architecture)
-        }
-        outcome => outcome,
+    stack::run(largest, || job.run(complete.clone())).map_err(|error| {
+        let error = error.during(format_args!("compiling {}", source.name));
+        advice::add(error, includes, info, architecture)
     })
 }
 
-fn run(
+struct Job<'a> {
     nvrtc: &'static Table,
-    source: &CudaSource,
-    architecture: SmVersion,
-) -> CudaResult<Compiled> {
-    let mut options = source.options.clone();
-    // Since 12.9 NVRTC uses the driver's cache, and calls `cuInit` for it. No child of a fork could
-    // use CUDA after that.
-    if cuda_sys::Library::Nvrtc.load_for([architecture.major, architecture.minor])?.version
-        >= [12, 9, 0]
-    {
-        options.insert(0, "--no-cache".into());
-    }
-    let mut given = options.iter().map(|option| option.trim_start());
-    if !given.any(|o| o.starts_with("-arch") || o.starts_with("--gpu-architecture")) {
-        options.push(format!("--gpu-architecture={}", target(nvrtc, architecture)?));
-    }
-    let (options, program) = (CStrings::new(&options)?, Program::new(nvrtc, source)?);
-    // SAFETY: the program is alive, and the call reads that many C strings.
-    let outcome =
-        unsafe { call!(nvrtc.nvrtcCompileProgram(program.raw, options.len(), options.as_ptr())) };
-    let log = c_text(&program.output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?);
-    let compiling = format_args!("compiling {}", source.name);
-    outcome.map_err(|error| error.during(compiling).with_log(log.clone()))?;
-
-    let mut code = program.output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)?;
-    if code.is_empty() {
-        code = program.output(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)?;
-    }
-    // SAFETY: it is a compiler's output.
-    let image = unsafe { Image::from_bytes(code) }.map_err(|error| error.during(compiling))?;
-    Ok(Compiled { image, log })
+    info: &'static LibraryInfo,
+    includes: &'a Includes,
 }
 
-/// The architecture itself if NVRTC knows it, else the newest PTX that runs on it.
-fn target(nvrtc: &Table, architecture: SmVersion) -> CudaResult<String> {
-    let mut count = 0;
-    // SAFETY: the first call writes one integer, and the second that many.
-    let known = unsafe {
-        call!(nvrtc.nvrtcGetNumSupportedArchs(&mut count))?;
-        let mut known = vec![0; count as usize];
-        call!(nvrtc.nvrtcGetSupportedArchs(known.as_mut_ptr()))?;
-        known
-    };
-    let known =
-        known.into_iter().map(|number| SmVersion::new(number as u32 / 10, number as u32 % 10));
-    match known.filter(|&known| known <= architecture).max() {
-        Some(same) if same == architecture => Ok(same.to_string()),
-        Some(SmVersion { major, minor }) => Ok(format!("compute_{major}{minor}")),
-        None => refuse!(
-            NotSupported,
-            "{architecture} is too old for {}: set CUDA_SAFE_NVRTC to an older one",
-            cuda_sys::Library::Nvrtc.load_for([architecture.major, architecture.minor])?
-        ),
-    }
-}
-
-fn check(nvrtc: &Table, status: nvrtcResult, call: &str) -> CudaResult<()> {
-    let code = match status {
-        nvrtcResult::NVRTC_SUCCESS => return Ok(()),
-        nvrtcResult::NVRTC_ERROR_COMPILATION => ErrorCode::InvalidSource,
-        nvrtcResult::NVRTC_ERROR_INVALID_OPTION => ErrorCode::InvalidValue,
-        nvrtcResult::NVRTC_ERROR_OUT_OF_MEMORY => ErrorCode::OutOfMemory,
-        _ => ErrorCode::Unknown,
-    };
-    // SAFETY: the call gives a static C string for any status.
-    let name = unsafe { CStr::from_ptr(nvrtc.nvrtcGetErrorString(status)) }.to_string_lossy();
-    Err(CudaError::new(code, format!("{call} failed with {name}")))
-}
-
-struct Program {
-    nvrtc: &'static Table,
-    raw: nvrtcProgram,
-}
-
-impl Program {
-    fn new(nvrtc: &'static Table, source: &CudaSource) -> CudaResult<Self> {
-        let main = CStrings::new([&source.text, &source.name])?;
-        let names = CStrings::new(source.headers.iter().map(|(name, _)| name))?;
-        let texts = CStrings::new(source.headers.iter().map(|(_, text)| text))?;
-        let (text, name, mut raw) = (main.pointers[0], main.pointers[1], ptr::null_mut());
-        let (count, texts, names) = (names.len(), texts.as_ptr(), names.as_ptr());
-        // SAFETY: the call copies the C strings, and writes one handle.
-        unsafe { call!(nvrtc.nvrtcCreateProgram(&mut raw, text, name, count, texts, names)) }?;
-        Ok(Self { nvrtc, raw })
-    }
-
-    /// Reads an output through its pair of functions.
-    fn output(
-        &self,
-        size: unsafe extern "C" fn(nvrtcProgram, *mut usize) -> nvrtcResult,
-        get: unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> CudaResult<Vec<u8>> {
-        let (mut len, doing) = (0, "reading NVRTC's output");
-        // SAFETY: the program is alive, and the call writes one integer.
-        check(self.nvrtc, unsafe { size(self.raw, &mut len) }, doing)?;
-        let mut bytes = vec![0_u8; len];
-        if len > 0 {
-            // SAFETY: the call writes as many bytes as its partner said.
-            check(self.nvrtc, unsafe { get(self.raw, bytes.as_mut_ptr().cast()) }, doing)?;
+impl Job<'_> {
+    /// The source with all the headers and options that NVRTC needs.
+    fn complete(&self, source: &CudaSource, architecture: SmVersion) -> CudaResult<CudaSource> {
+        let mut source = source.with_decoded(self.includes);
+        source.headers.extend(standard::headers(|name| self.includes.user_has(name)));
+        // NVRTC would use the driver's cache, and call `cuInit` for it. No child of a fork could
+        // use CUDA after that.
+        if self.info.version >= RECENT {
+            source.options.insert(0, "--no-cache".into());
         }
-        Ok(bytes)
+        let mut given = source.options.iter().map(|option| option.trim_start());
+        if !given.any(|o| o.starts_with("-arch") || o.starts_with("--gpu-architecture")) {
+            source = source.option(format!("--gpu-architecture={}", self.target(architecture)?));
+        }
+        Ok(self.includes.toolkit.folders().iter().fold(source, CudaSource::include_dir))
     }
-}
 
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is ours, and only a null one makes the call fail.
-        unsafe { self.nvrtc.nvrtcDestroyProgram(&mut self.raw) };
+    /// The architecture itself if NVRTC knows it, else the newest PTX that runs on it.
+    fn target(&self, architecture: SmVersion) -> CudaResult<String> {
+        match program::architectures(self.nvrtc)?.filter(|&known| known <= architecture).max() {
+            Some(same) if same == architecture => Ok(same.to_string()),
+            Some(SmVersion { major, minor }) => Ok(format!("compute_{major}{minor}")),
+            None => refuse!(
+                NotSupported,
+                "{architecture} is too old for {}: set CUDA_SAFE_NVRTC to an older one",
+                self.info
+            ),
+        }
     }
-}
 
-/// An array of C strings.
-struct CStrings {
-    pointers: Vec<*const c_char>,
-    _owned: Vec<CString>,
-}
-
-impl CStrings {
-    fn new<'a>(texts: impl IntoIterator<Item = &'a String>) -> CudaResult<Self> {
-        let owned = texts.into_iter().map(|text| CString::new(text.as_str()));
-        let Ok(owned) = owned.collect::<Result<Vec<_>, _>>() else {
-            refuse!(InvalidValue, "the source, a header, a name or an option has a NUL in it");
+    fn run(&self, mut source: CudaSource) -> CudaResult<Compiled> {
+        let outline = &self.includes.outline;
+        let guessed = outline.kernels.iter().filter(|_| outline.has_extern_c);
+        let instances = source.instances.clone();
+        let mut probes =
+            self.probes(guessed.map(|(name, _)| (&**name, None)).collect(), &instances);
+        let mut is_like_nvcc = false;
+        let program = loop {
+            match Program::compile(self.nvrtc, &probes.added_to(source.clone())) {
+                Err(error) if !is_like_nvcc && standard::relies_on_nvcc(&error) => {
+                    (source, is_like_nvcc) = (standard::like_nvcc(source), true);
+                }
+                Err(error) if probes.may_have_caused(&error) => probes.drop_some(),
+                outcome => break outcome?,
+            }
         };
-        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
+        let code = program.code()?;
+        // SAFETY: it is a compiler's output.
+        let catalog = Catalog::of(&unsafe { Image::from_bytes(&code) }?);
+        let unmangled = BTreeSet::from_iter(catalog.symbols().filter(|s| !s.starts_with("_Z")));
+        let mut notes = probes.read(&program, &unmangled)?;
+        if let Err(error) = self.add_types(&mut notes, &unmangled, &source) {
+            log::info!(target: "cuda_safe", "no parameter types for some of {}: {error}", source.name);
+        }
+        for name in source.instances {
+            notes.push(Note::Instance { symbol: program.symbol(&name)?, name });
+        }
+        // SAFETY: it is a compiler's output, and nothing in that refers to what follows it.
+        let image = unsafe { Image::from_bytes([code, notes::write(&notes).into()].concat()) }?;
+        Ok(Compiled { image, log: program.log.clone() })
     }
 
-    fn len(&self) -> i32 {
-        self.pointers.len().try_into().unwrap_or(i32::MAX)
+    /// Parses the source again for the `symbols` that have no note: once for those that macros
+    /// made, and once more for those that share their name with another function.
+    fn add_types(
+        &self,
+        notes: &mut Vec<Note>,
+        symbols: &BTreeSet<&str>,
+        source: &CudaSource,
+    ) -> CudaResult<()> {
+        let by_name = symbols.iter().map(|&symbol| (symbol, None));
+        let by_list = self.includes.outline.kernels.iter().map(|(n, list)| (&**n, Some(&**list)));
+        for mut names in [Vec::from_iter(by_name), Vec::from_iter(by_list)] {
+            let known = BTreeSet::from_iter(notes.iter().map(Note::symbol));
+            names.retain(|(name, _)| symbols.contains(name) && !known.contains(name));
+            if !names.is_empty() {
+                let probes = self.probes(names, &[]);
+                let source = probes.added_to(self.for_parsing(source.clone()));
+                notes.extend(probes.read(&Program::compile(self.nvrtc, &source)?, symbols)?);
+            }
+        }
+        Ok(())
     }
 
-    fn as_ptr(&self) -> *const *const c_char {
-        self.pointers.as_ptr()
+    /// It keeps the source's options, since macros show some of them.
+    fn for_parsing(&self, mut source: CudaSource) -> CudaSource {
+        // The probes need C++14.
+        for option in &mut source.options {
+            if option.ends_with("c++11") || option.ends_with("c++03") {
+                option.replace_range(option.len() - 2.., "14");
+            }
+        }
+        if self.info.version >= RECENT { source.option("--fdevice-syntax-only") } else { source }
+    }
+
+    fn probes<'a>(
+        &'a self,
+        names: Vec<(&'a str, Option<&'a str>)>,
+        instances: &'a [String],
+    ) -> Probes<'a> {
+        let namespaces = self.includes.outline.namespaces.iter().map(String::as_str).collect();
+        Probes { names, namespaces, instances }
     }
 }

@@ -28,15 +28,17 @@ pub(super) struct Options {
     pub(super) included: Vec<String>,
     /// Each `-D`, as a `#define`.
     pub(super) defines: Vec<String>,
-    /// Some option may reach a file that these don't show.
-    pub(super) is_unsure: bool,
+    /// An option that may reach a file that these don't show.
+    pub(super) unknown: Option<String>,
 }
 
 impl Options {
     pub(super) fn new(options: &[String]) -> Self {
         let (mut all, mut rest) = (Self::default(), options.iter().map(|o| o.trim_matches(' ')));
         while let Some(option) = rest.next() {
-            all.is_unsure |= all.read(option, &mut rest).is_none();
+            if all.read(option, &mut rest).is_none() {
+                all.unknown = Some(option.into());
+            }
         }
         all
     }
@@ -102,7 +104,7 @@ mod tests {
             folders: ["a", "b", "c d", "e", "f"].map(PathBuf::from).into(),
             included: vec!["g".into(), "h".into()],
             defines: vec!["#define A B=C".into(), "#define E".into()],
-            is_unsure: false,
+            unknown: None,
         };
         assert_eq!(found, expected);
     }
@@ -110,7 +112,7 @@ mod tests {
     #[test]
     fn any_other_option_is_unsure() {
         for option in ["--use-pch=a", "-time=a", "-Xptxas=-optf=a", "--new", "@a", "-I", "-I = a"] {
-            assert!(read(option).is_unsure, "{option}");
+            assert_eq!(read(option).unknown.as_deref(), Some(option));
         }
     }
 }

@@ -4,14 +4,19 @@
 //! compiler looks for, and is unsure wherever a macro might make a name. Both cost a compilation
 //! at worst.
 
-use std::collections::{BTreeSet, HashSet};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::outline::Outline;
 use super::tokens::Token::{self, *};
 use super::tokens::{self, is_in_word};
 
 /// The operators that ask whether a file exists. A macro that only passes its argument on to one
-/// is a probe too.
-const PROBES: [&str; 2] = ["__has_include", "__has_include_next"];
+/// is a probe too, as is CCCL's, whose headers are not scanned.
+const PROBES: [&str; 3] = ["__has_include", "__has_include_next", "_CCCL_HAS_INCLUDE"];
+
+/// A probe with a longer name is not followed, since the work grows with the length's square.
+const LONGEST_PROBE: usize = 64;
 
 /// These make code of the time, or reach files in ways that are not followed.
 const UNFOLLOWED: [&str; 5] =
@@ -20,10 +25,12 @@ const UNFOLLOWED: [&str; 5] =
 /// The sum of the texts that have been [read](Self::read), in any order.
 #[derive(Default)]
 pub(super) struct Scan {
-    is_unsure: bool,
+    pub(super) outline: Outline,
+    /// Why a file may have been missed.
+    doubt: Option<String>,
     macros: HashSet<String>,
-    /// The two words of each `#define OUTER(x) INNER(x)`.
-    wrappers: BTreeSet<(String, String)>,
+    /// For each `#define OUTER(x) INNER(x)`, the outer words by the inner one.
+    wrappers: BTreeMap<String, Vec<String>>,
     /// The word and the name of each `WORD("name")`, and of each `WORD(<name>)`.
     quoted_calls: BTreeSet<(String, String)>,
     angled_calls: BTreeSet<(String, String)>,
@@ -34,23 +41,30 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    /// Takes a text in, and gives the names that it includes.
-    pub(super) fn read(&mut self, text: &str) -> Vec<String> {
-        let mut names = Vec::new();
-        let is_sure = tokens::lines(text, |line| match line {
-            [Mark('#'), Word("include" | "include_next"), Quoted(name) | Angled(name)] => {
-                names.push((*name).to_owned());
+    /// Takes in the text of `file`, and gives the names that it includes.
+    pub(super) fn read(&mut self, file: &str, text: &str) -> Vec<String> {
+        let (mut names, mut doubt) = (Vec::new(), None);
+        self.outline.start_text();
+        let outcome = tokens::lines(text, |line| {
+            self.outline.read(line);
+            match line {
+                [Mark('#'), Word("include" | "include_next"), Quoted(name) | Angled(name)] => {
+                    names.push((*name).to_owned());
+                }
+                [Mark('#'), Word("include" | "include_next"), ..] => {
+                    doubt = Some("an `#include` whose name a macro gives");
+                }
+                [Mark('#'), Word("import" | "embed"), ..] => doubt = Some("`#import` or `#embed`"),
+                [Mark('#'), Word("ifdef" | "ifndef" | "elifdef" | "elifndef" | "undef"), ..] => {}
+                [Mark('#'), Word("error" | "warning"), ..] => {}
+                [Mark('#'), Word("define"), Word(name), rest @ ..] => self.define(name, rest),
+                [Mark('#'), Word(_), rest @ ..] => self.note(rest, true),
+                _ => self.note(line, false),
             }
-            [Mark('#'), Word("include" | "include_next" | "import" | "embed"), ..] => {
-                self.is_unsure = true;
-            }
-            [Mark('#'), Word("ifdef" | "ifndef" | "elifdef" | "elifndef" | "undef"), ..] => {}
-            [Mark('#'), Word("error" | "warning"), ..] => {}
-            [Mark('#'), Word("define"), Word(name), rest @ ..] => self.define(name, rest),
-            [Mark('#'), Word(_), rest @ ..] => self.note(rest, true),
-            _ => self.note(line, false),
         });
-        self.is_unsure |= !is_sure;
+        if let Some(what) = doubt.or(outcome.err()) {
+            self.doubt = Some(format!("{file} has {what}"));
+        }
         names
     }
 
@@ -60,7 +74,7 @@ impl Scan {
             [Mark('('), Word(x), Mark(')'), Word(inner), Mark('('), Word(y), Mark(')')]
                 if x == y =>
             {
-                self.wrappers.insert((name.into(), (*inner).into()));
+                self.wrappers.entry((*inner).into()).or_default().push(name.into());
                 add(&mut self.pieces, inner);
             }
             _ => self.note(rest, true),
@@ -68,14 +82,21 @@ impl Scan {
     }
 
     fn note(&mut self, line: &[Token<'_>], in_directive: bool) {
+        let on_line = LazyCell::new(|| {
+            let word = |token: &_| if let Word(word) = *token { Some(word) } else { None };
+            line.iter().filter_map(word).collect::<HashSet<_>>()
+        });
         for (at, token) in line.iter().enumerate() {
             let Word(word) = *token else { continue };
-            // Most kernels have enough one-letter variables to spell any word.
-            if in_directive || word.len() > 1 {
+            // Most kernels have enough one-letter variables to spell any word. Outside a directive,
+            // `##` reaches only a word that starts or ends a macro's argument.
+            let starts = matches!(line[..at], [] | [.., Mark('(' | ',')]);
+            let ends = matches!(line[at + 1..], [] | [Mark(')' | ','), ..]);
+            if in_directive || word.len() > 1 || starts || ends {
                 add(&mut self.pieces, word);
             }
             // A macro's parameter is replaced inside `<name>` too.
-            let is_fixed = |name| !words(name).any(|word| line.contains(&Word(word)));
+            let is_fixed = |name| !words(name).any(|word| on_line.contains(word));
             match (&line[..at], &line[at + 1..]) {
                 ([.., Word("defined")] | [.., Word("defined"), Mark('(')], _) => {}
                 (_, [Mark('('), Quoted(name), Mark(')'), ..]) => {
@@ -89,24 +110,32 @@ impl Scan {
         }
     }
 
-    /// The names whose existence is asked about, unless some file or name may have been missed.
-    pub(super) fn probed(&self) -> Option<BTreeSet<&str>> {
-        let mut probes = BTreeSet::from(PROBES);
-        while let Some((outer, _)) = (self.wrappers.iter())
-            .find(|(outer, inner)| probes.contains(&**inner) && !probes.contains(&**outer))
-        {
-            probes.insert(outer);
+    /// The names whose existence is asked about, or why some file or name may have been missed.
+    pub(super) fn probed(&self) -> Result<BTreeSet<&str>, String> {
+        self.doubt.clone().map_or(Ok(()), Err)?;
+        if let Some(word) = UNFOLLOWED.iter().find(|&&word| self.pieces.contains(word)) {
+            return Err(format!("`{word}` is used"));
+        }
+        let (mut probes, mut new) = (BTreeSet::new(), Vec::from(PROBES));
+        while let Some(probe) = new.pop() {
+            if probes.insert(probe) {
+                new.extend(self.wrappers.get(probe).into_iter().flatten().map(String::as_str));
+            }
+        }
+        for &probe in &probes {
+            if self.loose.contains(probe) {
+                return Err(format!("`{probe}` is used without a name that is written out"));
+            } else if probe.len() > LONGEST_PROBE || self.can_paste(probe, &probes) {
+                return Err(format!("`##` could join words into `{probe}`"));
+            }
         }
         let [quoted, angled] = [&self.quoted_calls, &self.angled_calls].map(|calls| {
             calls.iter().filter(|(word, _)| probes.contains(&**word)).map(|(_, name)| &**name)
         });
-        let is_unsure = self.is_unsure
-            || UNFOLLOWED.iter().any(|&word| self.pieces.contains(word))
-            || probes
-                .iter()
-                .any(|&probe| self.loose.contains(probe) || self.can_paste(probe, &probes))
-            || angled.clone().flat_map(words).any(|word| self.may_be_macro(word));
-        (!is_unsure).then(|| quoted.chain(angled).collect())
+        match angled.clone().find(|name| words(name).any(|word| self.may_be_macro(word))) {
+            Some(name) => Err(format!("a macro may change the name in `__has_include(<{name}>)`")),
+            None => Ok(quoted.chain(angled).collect()),
+        }
     }
 
     /// Whether two or more pieces spell the word. A probe that is used as a piece is loose anyway.
@@ -150,8 +179,8 @@ mod tests {
         let [clean, saved] =
             [text.into(), format!("\u{feff}{}", text.replace('\n', "\r\n"))].map(|text: String| {
                 let mut scan = Scan::default();
-                let included = scan.read(&text).join(",");
-                Some(format!("{included};{}", Vec::from_iter(scan.probed()?).join(",")))
+                let included = scan.read("a.cu", &text).join(",");
+                Some(format!("{included};{}", Vec::from_iter(scan.probed().ok()?).join(",")))
             });
         assert_eq!(clean, saved, "{text}");
         clean
@@ -197,11 +226,32 @@ mod tests {
             "#if JOIN(__has_, include)(<a>)",
             "#if JOIN(__has_, include(<a>))",
             "#if JOIN(__has_include, _next)(<a>)",
+            "int a = JOIN(__has_includ, e)(<a>);",
+            "int a = JOIN(1 + _, _has_include(<a>));",
+            "int a = JOIN(__has_includ,\ne(<a>));",
             "#if 0\ndon't /*\n#endif\n#include <a>\n/**/",
             "R\"()\\\n\" /* )\"\n#include <a>\n/**/",
             "const char *built = __TIME__;",
         ] {
             assert_eq!(names(text), None, "{text}");
+        }
+    }
+
+    /// Each of these took minutes while the work grew with the square of the size.
+    #[test]
+    fn long_lines_and_long_chains_are_scanned_in_linear_time() {
+        let many = |each: fn(usize) -> String| (0..50_000).map(each).collect::<String>();
+        for text in [
+            many(|n| format!("f(<a{n}>) ")),
+            many(|_| "\\'\\\" padding".into()),
+            many(|n| format!("R\"d{n}()d{n}\" \\\n")),
+            many(|n| format!("#define h{}(x) h{n}(x)\n", n + 1)) + "#define h0(x) __has_include(x)",
+            many(|_| "namespace a { __global__ void k(); ".into()),
+        ] {
+            let (start, mut scan) = (std::time::Instant::now(), Scan::default());
+            scan.read("a.cu", &text);
+            _ = scan.probed();
+            assert!(start.elapsed().as_secs() < 10, "{}", &text[..40]);
         }
     }
 }

@@ -12,17 +12,23 @@ pub(super) enum Token<'a> {
     /// Punctuation, with `%:` as `#`.
     Mark(char),
     /// A number, a character or a raw string.
-    Literal,
+    Literal(&'a str),
 }
 
 use Token::*;
 
+/// Each different end of a raw string costs a pass over the text.
+const MOST_RAW_ENDS: usize = 32;
+
 /// Gives `each` the tokens of every line, with continued lines joined and comments left out.
-/// Returns `false` if the compiler might read the text in another way.
-pub(super) fn lines(text: &str, mut each: impl FnMut(&[Token<'_>])) -> bool {
+/// An error names what the compiler might read in another way.
+pub(super) fn lines(text: &str, mut each: impl FnMut(&[Token<'_>])) -> Result<(), &'static str> {
     let joined = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "");
     // Trigraphs count in some dialects only, and a lone CR ends a line on some systems only.
-    let mut is_sure = !["??=", "??/", "??'", "\r", "\0"].iter().any(|odd| joined.contains(odd));
+    let is_odd = ["??=", "??/", "??'", "\r", "\0"].iter().any(|odd| joined.contains(odd));
+    let mut doubt = is_odd.then_some("a trigraph, a lone CR or a NUL");
+    // The kinds of quote that nothing on this line closes, which need no second search.
+    let mut unclosed = Vec::new();
     let (mut rest, mut line, mut raw_ends) = (joined.as_str(), Vec::new(), BTreeSet::new());
     while let Some(first) = rest.chars().next() {
         let to_line_end = || &rest[..rest.find('\n').unwrap_or(rest.len())];
@@ -30,6 +36,7 @@ pub(super) fn lines(text: &str, mut each: impl FnMut(&[Token<'_>])) -> bool {
             '\n' => {
                 each(&line);
                 line.clear();
+                unclosed.clear();
                 (None, 1)
             }
             ' ' | '\t' | '\x0b' | '\x0c' => (None, 1),
@@ -40,29 +47,35 @@ pub(super) fn lines(text: &str, mut each: impl FnMut(&[Token<'_>])) -> bool {
                 Some(name) => (Some(Angled(name)), name.len() + 2),
                 None => (Some(Mark('<')), 1),
             },
+            _ if unclosed.contains(&first) => (Some(Mark(first)), 1),
             '"' | '\'' => match quoted(rest, first) {
                 Some(inside) if first == '"' => (Some(Quoted(inside)), inside.len() + 2),
-                Some(inside) => (Some(Literal), inside.len() + 2),
+                Some(inside) => (Some(Literal(&rest[..inside.len() + 2])), inside.len() + 2),
                 // Prose under `#if 0` or `#error`. What starts after the quote may not count.
                 None => {
-                    is_sure &= !["/*", "R\""].iter().any(|start| to_line_end().contains(start));
+                    if ["/*", "R\""].iter().any(|start| to_line_end().contains(start)) {
+                        doubt = Some("a comment or a raw string after a quote that isn't closed");
+                    }
+                    unclosed.push(first);
                     (Some(Mark(first)), 1)
                 }
             },
-            '0'..='9' => (Some(Literal), number(rest).len()),
+            '0'..='9' => (Some(Literal(number(rest))), number(rest).len()),
             _ if is_in_word(first) => {
                 let word = word(rest);
                 match raw_end(word, &rest[word.len()..]) {
                     Some(end) => {
                         let len = past(rest, word.len() + end.len(), &end);
                         raw_ends.insert(end);
-                        (Some(Literal), len)
+                        (Some(Literal(&rest[..len])), len)
                     }
                     None => (Some(Word(word)), word.len()),
                 }
             }
             _ => {
-                is_sure &= first != '\\';
+                if first == '\\' {
+                    doubt = Some("a stray backslash");
+                }
                 (Some(Mark(first)), 1)
             }
         };
@@ -71,7 +84,12 @@ pub(super) fn lines(text: &str, mut each: impl FnMut(&[Token<'_>])) -> bool {
     }
     each(&line);
     // The compiler joins no lines inside a raw string, so joining must not have ended one.
-    is_sure && raw_ends.iter().all(|end| joined.matches(end).count() == text.matches(end).count())
+    let is_made = |end: &String| joined.matches(end).count() != text.matches(end).count();
+    let has_joins = text.contains("\\\n") || text.contains("\\\r\n");
+    if has_joins && (raw_ends.len() > MOST_RAW_ENDS || raw_ends.iter().any(is_made)) {
+        doubt = Some("a continued line that may be in a raw string");
+    }
+    doubt.map_or(Ok(()), Err)
 }
 
 pub(super) fn is_in_word(letter: char) -> bool {

@@ -17,6 +17,10 @@ unsafe extern "C" {
         header_names: *const *const ::core::ffi::c_char,
     ) -> nvrtcResult;
     pub fn nvrtcDestroyProgram(program: *mut nvrtcProgram) -> nvrtcResult;
+    pub fn nvrtcAddNameExpression(
+        program: nvrtcProgram,
+        expression: *const ::core::ffi::c_char,
+    ) -> nvrtcResult;
     pub fn nvrtcCompileProgram(
         program: nvrtcProgram,
         count: ::core::ffi::c_int,
@@ -29,6 +33,11 @@ unsafe extern "C" {
     pub fn nvrtcGetProgramLog(
         program: nvrtcProgram,
         log: *mut ::core::ffi::c_char,
+    ) -> nvrtcResult;
+    pub fn nvrtcGetLoweredName(
+        program: nvrtcProgram,
+        expression: *const ::core::ffi::c_char,
+        lowered: *mut *const ::core::ffi::c_char,
     ) -> nvrtcResult;
     pub fn nvrtcGetPTXSize(program: nvrtcProgram, bytes: *mut usize) -> nvrtcResult;
     pub fn nvrtcGetPTX(

@@ -1,11 +1,13 @@
 //! Runs the Rust closure that a test registered under a kernel's name.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use cpp_demangle::{DemangleOptions, Symbol};
 use cuda_sys::CUresult;
 
 use super::Launch;
@@ -19,12 +21,26 @@ pub type Body = Arc<dyn Fn(&mut Kernel) + Send + Sync>;
 
 /// Makes `body` what every kernel named `name` does, from the next launch on.
 ///
+/// The name is the kernel's symbol or its C++ name, as a demangler writes it: `ops::sum<float, 4>`,
+/// or `ops::sum` for every instance that has no body of its own.
+///
 /// The body runs once for a whole launch, on whichever thread needs it done. It can't call the
 /// driver or this crate's functions. If it panics, that is a violation. Launching a kernel that has
 /// no body fails with `CUDA_ERROR_NOT_SUPPORTED`.
 pub fn register_kernel(name: &str, body: impl Fn(&mut Kernel) + Send + Sync + 'static) {
     // The old body is dropped after the lock, since what it owns may call the driver.
     let _old = entry::lock().bodies.insert(name.into(), Arc::new(body));
+}
+
+/// The body for a kernel's symbol.
+pub(super) fn find(bodies: &BTreeMap<String, Body>, symbol: &str) -> Option<Body> {
+    let by_cpp_name = || {
+        let options = DemangleOptions::new().no_params().no_return_type();
+        let symbol = Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
+        let name = symbol.demangle_with_options(&options.hide_expression_literal_types()).ok()?;
+        bodies.get(&name).or_else(|| bodies.get(name.split('<').next()?))
+    };
+    bodies.get(symbol).or_else(by_cpp_name).cloned()
 }
 
 /// A running launch, as its body sees it.
@@ -47,7 +63,7 @@ impl Kernel<'_> {
     ///
     /// # Panics
     ///
-    /// If the PTX declares no such parameter, or one of another size.
+    /// If the kernel has no such parameter, or one of another size.
     pub fn arg<T: Pod>(&self, index: usize) -> T {
         let bytes = self.launch.arguments.get(index).filter(|bytes| bytes.len() == size_of::<T>());
         let bytes = bytes.unwrap_or_else(|| {

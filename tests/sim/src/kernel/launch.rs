@@ -58,7 +58,7 @@ impl State {
             name: entry.name.clone(),
             module: function.module,
             arguments: arguments.collect::<Status<_>>()?,
-            body: self.bodies.get(&*entry.name).ok_or(NOT_SUPPORTED)?.clone(),
+            body: super::body::find(&self.bodies, &entry.name).ok_or(NOT_SUPPORTED)?,
             threads: grid.iter().chain(&block).fold(1, |n, &dim| n.saturating_mul(dim as usize)),
             shared_bytes,
             grid,

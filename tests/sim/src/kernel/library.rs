@@ -5,13 +5,13 @@ use std::ffi::c_void;
 
 use cuda_sys::{CUfunction, CUjit_option, CUkernel, CUlibrary, CUlibraryOption, CUmodule};
 
-use super::ptx;
+use super::ptx::Ptx;
 use crate::abi::Out;
 use crate::state::{Id, State};
 use crate::status::*;
 
 pub struct Library {
-    text: Vec<u8>,
+    code: Ptx,
     kernels: BTreeMap<String, Id>,
     /// By context.
     modules: BTreeMap<Id, Id>,
@@ -23,12 +23,12 @@ impl State {
     }
 
     fn module_of(&mut self, id: Id) -> Status<Id> {
-        let (context, version) = (self.current()?, self.machine.version);
+        let context = self.current()?;
         let known = self.library(id)?.modules.get(&context).copied();
         if let Some(module) = known.filter(|module| self.modules.contains_key(module)) {
             return Ok(module);
         }
-        let ptx = ptx::scan(&self.library(id)?.text, version).map_err(|error| error.status)?;
+        let ptx = self.library(id)?.code.clone();
         self.run_context(context);
         let module = self.add_module(context, ptx)?;
         self.library(id)?.modules.insert(context, module);
@@ -48,13 +48,10 @@ impl State {
     ) -> Status {
         require(library_count == 0, NOT_SUPPORTED)?;
         // SAFETY: the contract for the image and the options is the caller's.
-        let (text, ptx) = unsafe {
-            let ptx = self.compile(image, count, options, values)?;
-            (super::link::text(image).to_vec(), ptx)
-        };
-        let kernels = ptx.entries.iter().map(|e| (e.name.to_string(), self.new_id())).collect();
+        let code = unsafe { self.compile(image, count, options, values) }?;
+        let kernels = code.entries.iter().map(|e| (e.name.to_string(), self.new_id())).collect();
         let id = self.new_id();
-        self.libraries.insert(id, Library { text, kernels, modules: BTreeMap::new() });
+        self.libraries.insert(id, Library { code, kernels, modules: BTreeMap::new() });
         out.put(id.raw())
     }
 

@@ -1,6 +1,7 @@
 //! Modules, launches, and the Rust bodies that stand in for kernels.
 
 mod body;
+mod cubin;
 mod launch;
 mod library;
 mod link;

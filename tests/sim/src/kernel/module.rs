@@ -7,14 +7,15 @@ use std::slice;
 
 use cuda_sys::{CUfunc_cache, CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 
+use super::cubin;
 use super::ptx::{self, Entry, Ptx};
 use crate::abi::{Out, write_text};
 use crate::device::{SHARED, SHARED_OPT_IN, SM};
 use crate::state::{Id, State};
 use crate::status::*;
 
-/// How an ELF file, a fat binary and a fat binary's wrapper begin.
-const BINARIES: [&[u8]; 3] = [b"\x7fELF", b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"];
+/// How a fat binary and its wrapper begin.
+const FATBINS: [&[u8]; 2] = [b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"];
 
 pub struct Module {
     pub context: Id,
@@ -105,8 +106,12 @@ impl State {
     ) -> Status<Ptx> {
         valid(!image.is_null() && (count == 0 || !options.is_null() && !values.is_null()))?;
         // SAFETY: PTX ends with a NUL, and the header of a binary image has one.
-        let image = unsafe { super::link::text(image) };
-        require(!BINARIES.iter().any(|magic| image.starts_with(magic)), NOT_SUPPORTED)?;
+        let (start, image) = (image.cast(), unsafe { super::link::text(image) });
+        if image.starts_with(b"\x7fELF\x02") {
+            // SAFETY: the caller vouches that a binary is whole.
+            return cubin::scan(unsafe { cubin::bytes(start) });
+        }
+        require(!FATBINS.iter().any(|magic| image.starts_with(magic)), NOT_SUPPORTED)?;
         require(!image.starts_with("\u{feff}".as_bytes()), INVALID_IMAGE)?;
         let scanned = ptx::scan(image, self.machine.version);
         if count > 0 {

@@ -21,7 +21,7 @@ const INSTRUCTIONS: &str = "\
     vabsdiff2 vabsdiff4 vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vote \
     vset vset2 vset4 vshl vshr vsub vsub2 vsub4 wgmma wmma xor";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ptx {
     pub target: u32,
     pub entries: Vec<Entry>,
@@ -31,6 +31,7 @@ pub struct Ptx {
     shared: BTreeMap<String, usize>,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub name: Arc<str>,
     /// Where each lies in the packed arguments.
@@ -40,11 +41,12 @@ pub struct Entry {
     pub shared_bytes: usize,
 }
 
+#[derive(Clone)]
 pub struct Variable {
     pub name: String,
     pub len: usize,
     pub initial: Vec<u8>,
-    alignment: usize,
+    pub(super) alignment: usize,
 }
 
 /// The newest PTX version that a driver takes.

@@ -1,5 +1,9 @@
 //! CUDA C++ through the kernel cache. NVRTC is the real one, with or without a GPU.
 
+mod headers;
+mod kernels;
+mod stored;
+
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs};
@@ -14,7 +18,7 @@ const SM_90: SmVersion = SmVersion::new(9, 0);
 const FILL: &str = r#"extern "C" __global__ void fill(unsigned *out) { *out = VALUE; }"#;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let own = vec![
         case!(cuda_runs_the_same_from_the_compiler_and_from_disk).alone(),
         case!(a_change_of_source_header_option_or_architecture_is_a_miss).alone(),
         case!(a_change_of_a_header_on_disk_is_a_miss).alone(),
@@ -29,15 +33,16 @@ pub fn tests() -> Vec<Test> {
         case!(a_text_beyond_the_limit_is_refused).alone(),
         #[cfg(target_os = "linux")]
         case!(compiling_leaves_the_driver_uninitialised).simulated(|simulator| simulator),
-    ]
+    ];
+    [own, headers::tests(), kernels::tests(), stored::tests()].into_iter().flatten().collect()
 }
 
 /// The system's NVRTC, or else the one that `scripts/fetch-references` leaves.
-fn needs_nvrtc() -> Outcome<PathBuf> {
+pub fn needs_nvrtc() -> Outcome<PathBuf> {
     if Library::Nvrtc.locate().is_none() {
         set_variable(
             "CUDA_SAFE_NVRTC",
-            concat!(env!("CARGO_MANIFEST_DIR"), "/references/lib/nvrtc"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/references/toolkit/lib"),
         );
     }
     let required = env::var_os("CUDA_SAFE_REQUIRE_REFERENCES").is_some_and(|value| value == "1");
@@ -46,6 +51,13 @@ fn needs_nvrtc() -> Outcome<PathBuf> {
     assert!(found.is_some() || !required || too_old, "NVRTC is missing");
     needs(found.is_some(), "an NVRTC that suits the driver: run scripts/fetch-references")?;
     Ok(found.unwrap())
+}
+
+/// Gives a kernel its body on the simulator, which runs no machine code.
+fn stand_in(name: &str, body: impl Fn(&mut cuda_safe_sim::Kernel) + Send + Sync + 'static) {
+    if on_simulator() {
+        cuda_safe_sim::register_kernel(name, body);
+    }
 }
 
 fn copy_nvrtc(nvrtc: &Path, folder: &Path) -> Outcome<PathBuf> {
@@ -65,13 +77,13 @@ fn ptx_of(cache: &PtxCache, source: &CudaSource) -> CudaResult<String> {
 }
 
 fn cuda_runs_the_same_from_the_compiler_and_from_disk() -> Outcome {
-    needs(!on_simulator(), "a GPU")?;
     needs_nvrtc()?;
     let (rig, folder) = (Rig::new()?, tempfile::tempdir()?);
     let cache = PtxCache::in_folder(&folder);
     let source = CudaSource::new(format!("{FILL}\n__global__ void idle() {{ int unused; }}"));
     let as_ptx = source.clone().option("-arch=compute_75");
     for (source, value, warns) in [(&source, 7, true), (&source, 7, false), (&as_ptx, 8, true)] {
+        stand_in("fill", move |k| k.write::<u32>(k.arg(0), &[value]));
         let module =
             cache.load_cuda(&rig.ctx, &source.clone().option(format!("-DVALUE={value}")))?;
         let mut out = rig.filled(0, 1)?;
@@ -203,6 +215,7 @@ fn a_header_that_comes_or_goes_is_noticed_however_it_is_asked_for() -> Outcome {
         ("#define HAS __has_include\n#if HAS(<extra.h>)", "-w", 0),
         ("#define HAS(x) __has_include(<x.h>)\n#if HAS(extra)", "-w", 0),
         ("#define HAS __has_include(<name.h>)\n#if HAS", "-Dname=extra", 0),
+        ("#if _CCCL_HAS_INCLUDE(<extra.h>)", "-D_CCCL_HAS_INCLUDE(x)=__has_include(x)", 1),
         ("#define JOIN(a, b) a##b\n#if JOIN(__has_, include)(<extra.h>)", "-w", 0),
     ] {
         let text = format!("{start}\n#define VALUE 12345\n#else\n#define VALUE 1\n#endif\n{FILL}");
