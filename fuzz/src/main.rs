@@ -7,6 +7,8 @@ mod entry;
 #[expect(dead_code, reason = "the log is given here, not taken from an error")]
 #[path = "../../cuda-safe/src/kernel/log.rs"]
 mod log;
+#[path = "../../cuda-safe/src/kernel/cache/makers.rs"]
+mod makers;
 #[path = "../../cuda-safe/src/kernel/cache/outline.rs"]
 mod outline;
 #[path = "../../cuda-safe/src/kernel/catalog/ptx.rs"]
@@ -70,6 +72,7 @@ fn entry(input: &[u8]) {
 fn scan(text: &str) {
     let mut scan = scan::Scan::default();
     let included = scan.read("a.cu", text);
+    assert!(scan.outline.guesses().iter().all(|name| name.chars().all(tokens::is_in_word)));
     let mut names = included.iter().map(String::as_str).chain(scan.probed().into_iter().flatten());
     assert!(names.all(|name| !name.contains('\n')));
 }

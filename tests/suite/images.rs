@@ -62,17 +62,15 @@ fn assert_binary_runs(rig: &Rig, bytes: &[u8]) -> Outcome {
     fs::write(&file, bytes)?;
     let unaligned = [&[0], bytes].concat();
     for image in unsafe { [Image::from_bytes(&unaligned[1..])?, Image::from_file(&file)?] } {
-        assert_runs(rig, &image, &JitOptions::new())?;
+        let module = assert_runs(rig, &image, &JitOptions::new())?;
+        fails(module.get_function("censor"), ErrorCode::NotFound, &["only `census`", "`spin`"]);
     }
     Ok(())
 }
 
 fn a_cubin_loads_from_memory_and_from_a_file() -> Outcome {
     let rig = Rig::new()?;
-    needs(
-        !on_simulator() && rig.ctx.device().compute_capability()? == SmVersion::new(9, 0),
-        "an sm_90 GPU",
-    )?;
+    needs(rig.ctx.device().compute_capability()? == SmVersion::new(9, 0), "an sm_90 GPU")?;
     needs_driver(13, 0)?;
     assert_binary_runs(&rig, CUBIN)
 }

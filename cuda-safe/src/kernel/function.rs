@@ -170,7 +170,8 @@ impl Function {
     /// resolved and without a `const` or `__restrict__` on the parameter itself.
     ///
     /// It is known for a kernel that a `PtxCache` compiled from CUDA C++, and for any kernel whose
-    /// name is mangled. A mangled name doesn't resolve a type such as `typename Traits<T>::Sum`.
+    /// name is mangled. Unless `CudaSource::instantiate` asked for a template's instance, a type such
+    /// as `typename Traits<T>::Sum` is not resolved, and a pack such as `const T *...` gives `None`.
     pub fn parameter_types(&self) -> Option<&[String]> {
         self.kernel.parameters.types.as_deref()
     }

@@ -57,7 +57,8 @@ fn write(path: impl AsRef<Path>, bytes: impl AsRef<[u8]>) -> Outcome {
 fn the_toolkits_and_the_standard_headers_compile_together_and_then_hit() -> Outcome {
     needs_nvrtc()?;
     let (rig, folder) = (Rig::new()?, tempfile::tempdir()?);
-    let names = "array complex functional limits tuple type_traits utility cuda.h cuda_runtime.h \
+    let names = "iostream string vector cublas_v2.h \
+                 array complex functional limits tuple type_traits utility cuda.h cuda_runtime.h \
                  cuda_fp16.h cuda_bf16.h cuda_fp8.h cooperative_groups.h mma.h cub/cub.cuh \
                  cuda/std/cmath";
     let includes = String::from_iter(names.split(' ').map(|name| format!("#include <{name}>\n")));
@@ -267,6 +268,7 @@ fn errors_say_how_to_ask_for_sm_90a_a_folder_or_no_host_code() -> Outcome {
         ("#include \"cuda_utils.cuh\"", "cuda_utils.cuh was not found. `CudaSource::include_dir`"),
         ("__global__ void k() {}\nvoid run() { k<<<1, 1>>>(); }", "__CUDACC_RTC__"),
         ("__host__ void run() {}", "__CUDACC_RTC__"),
+        ("#include <vector>\nstd::vector<int> all;", "__CUDACC_RTC__"),
     ] {
         fails(compile(&CudaSource::new(text)), ErrorCode::InvalidSource, &[words]);
     }

@@ -5,6 +5,7 @@ use std::env;
 use cuda_safe::prelude::*;
 use cuda_safe::{
     CudaSource, ErrorCode, FunctionAttribute, Image, JitOptions, KernelLibrary, Linker, PtxCache,
+    Severity,
 };
 
 use super::{needs_nvrtc, stand_in};
@@ -22,7 +23,8 @@ const KERNELS: &str = r#"
     namespace ops { extern "C" __global__ void inner(double *x) {} }
     #define MAKE(T) extern "C" __global__ void made_##T(const T *x, unsigned n) {}
     MAKE(int)
-    namespace ops::made { MAKE(char) }
+    #define MAKE_CHAR() MAKE(char)
+    namespace ops::made { MAKE_CHAR() }
     __global__ void scale(float *x, float by) {}
     __global__ void twin(int *x) {}
     __global__ void twin(float *x) {}
@@ -31,12 +33,14 @@ const KERNELS: &str = r#"
     template <class T, unsigned N> __global__ void sum(const T *x, typename Wide<T>::Type *y) {}
     template <class T> __global__ void put(T *out, T value) { *out = value; }
     template __global__ void put<long>(long *, long);
+    template <class... T> __global__ void pack(const T *...x) {}
     #if 0
     extern "C" __global__ void absent(int) {}
     #endif
 "#;
 
-const TYPES: [(&str, &str); 12] = [
+const TYPES: [(&str, &str); 13] = [
+    ("pack<float, int>", "float const*; int const*"),
     ("plain", "float const*; __half*; __nv_bfloat16 const*; unsigned long; bool; Params"),
     ("f", ""),
     ("inner", "double*"),
@@ -65,7 +69,10 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn source() -> CudaSource {
-    CudaSource::new(KERNELS).instantiate("sum<half, 2 * 4>").instantiate("put<int>")
+    CudaSource::new(KERNELS)
+        .instantiate("sum<half, 2 * 4>")
+        .instantiate("put<int>")
+        .instantiate("pack<float, int>")
 }
 
 fn types(function: &Function) -> Option<String> {
@@ -88,7 +95,7 @@ fn kernels_have_their_names_and_types_however_they_are_loaded() -> Outcome {
         let image = cache.compile(&source, rig.ctx.device().compute_capability()?)?;
         let saved = unsafe { Image::from_bytes(image.as_bytes()) }?;
         let loaded = cache.load_cuda(&rig.ctx, &source)?;
-        assert_eq!(loaded.diagnostics(), []);
+        assert!(loaded.diagnostics().iter().all(|note| note.severity == Severity::Info));
         for module in [loaded, Module::load(&rig.ctx, &saved, &options)?] {
             assert_types(|name| module.get_function(name))?;
             let sizes = module.get_function("plain")?.parameter_sizes().map(Vec::from);

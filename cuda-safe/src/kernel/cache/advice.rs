@@ -52,6 +52,12 @@ fn missing_header(log: &str, includes: &Includes, nvrtc: &LibraryInfo) -> Option
         false => format!("it is not in {}", looked.join(" or ")),
     };
     let [major, minor, _] = nvrtc.version;
+    if name.starts_with("curand") {
+        return Some(format!(
+            "{name} is cuRAND's, and {place}. Install cuRAND in NVRTC's environment, or name its \
+             folder with `CudaSource::include_dir`"
+        ));
+    }
     let wheels = match major {
         ..13 => ["runtime", "nvcc", "cccl"].map(|part| format!("{part}-cu{major}")),
         _ => ["runtime", "crt", "cccl"].map(String::from),
@@ -75,7 +81,17 @@ fn specific_instruction(log: &str, architecture: SmVersion) -> Option<String> {
 }
 
 fn host_code(log: &str) -> Option<String> {
-    let signs = ["__host__ function", "identifier \"cudaMalloc\"", "device-side kernel launch"];
+    let signs = [
+        "__host__ function",
+        "device-side kernel launch",
+        "identifier \"cudaMalloc\"",
+        "identifier \"cudaGet",
+        "identifier \"cudaMem",
+        "identifier \"cublas",
+        "no member \"cout\"",
+        "no member \"string\"",
+        "no member \"vector\"",
+    ];
     signs.iter().any(|sign| log.contains(sign)).then(|| {
         "NVRTC compiles no code for the host. Put that code under `#ifndef __CUDACC_RTC__`".into()
     })

@@ -4,6 +4,7 @@ mod advice;
 mod compiler;
 mod entry;
 mod includes;
+mod makers;
 mod nvrtc;
 mod options;
 mod outline;

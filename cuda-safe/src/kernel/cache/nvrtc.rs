@@ -84,11 +84,9 @@ impl Job<'_> {
     }
 
     fn run(&self, mut source: CudaSource) -> CudaResult<Compiled> {
-        let outline = &self.includes.outline;
-        let guessed = outline.kernels.iter().filter(|_| outline.has_extern_c);
-        let instances = source.instances.clone();
+        let (guesses, instances) = (self.includes.outline.guesses(), source.instances.clone());
         let mut probes =
-            self.probes(guessed.map(|(name, _)| (&**name, None)).collect(), &instances);
+            self.probes(guesses.iter().map(|name| (&**name, None)).collect(), &instances);
         let mut is_like_nvcc = false;
         let program = loop {
             match Program::compile(self.nvrtc, &probes.added_to(source.clone())) {
@@ -115,8 +113,8 @@ impl Job<'_> {
         Ok(Compiled { image, log: program.log.clone() })
     }
 
-    /// Parses the source again for the `symbols` that have no note: once for those that macros
-    /// made, and once more for those that share their name with another function.
+    /// Parses the source again for the `symbols` that have no note: once for those that weren't
+    /// guessed, and once more for those that share their name with another function.
     fn add_types(
         &self,
         notes: &mut Vec<Note>,

@@ -1,8 +1,9 @@
-//! Guesses where a source's kernels are, for the [probes](super::probes). Macros are not expanded
+//! Guesses where a source's kernels are, for the [probes](super::probes). Few macros are expanded
 //! and conditions are not evaluated: a wrong guess costs time, and nothing else.
 
 use std::collections::BTreeSet;
 
+use super::makers::Makers;
 use super::tokens::Token::{self, *};
 
 /// No namespace is looked for inside more braces than this.
@@ -14,12 +15,13 @@ pub(super) struct Outline {
     pub(super) kernels: BTreeSet<(String, String)>,
     /// The paths of the namespaces that have a `__global__`, or what may be a macro's call.
     pub(super) namespaces: BTreeSet<String>,
-    pub(super) has_extern_c: bool,
+    has_extern_c: bool,
+    makers: Makers,
     /// For each open brace, the namespace that it opens, which is empty for `extern "C"`.
     braces: Vec<Option<String>>,
     parentheses: usize,
-    /// The kernel whose parameter list is being read.
-    kernel: Option<(String, String)>,
+    /// The kernel or the macro whose list is being read. A line ends at each comma between its items.
+    open: Option<(String, String)>,
     /// This and the next two tell of the tokens since the last `;`, `{` or `}`.
     last_word: String,
     namespace: Option<String>,
@@ -27,20 +29,27 @@ pub(super) struct Outline {
 }
 
 impl Outline {
+    /// The names that may be `extern "C"` kernels.
+    pub(super) fn guesses(&self) -> BTreeSet<String> {
+        let all = self.kernels.iter().map(|(name, _)| name.clone()).chain(self.makers.kernels());
+        all.filter(|_| self.has_extern_c).collect()
+    }
+
     pub(super) fn start_text(&mut self) {
-        (self.braces, self.parentheses, self.kernel) = Default::default();
+        (self.braces, self.parentheses, self.open) = Default::default();
         self.end_declaration();
     }
 
     pub(super) fn read(&mut self, line: &[Token<'_>]) {
         self.has_extern_c |= line.windows(2).any(|pair| pair == [Word("extern"), Quoted("C")]);
         if line.first() == Some(&Mark('#')) {
-            return;
+            return self.makers.read_directive(line);
         }
         for token in line {
-            if let Some((_, list)) = &mut self.kernel {
+            if let Some((_, list)) = &mut self.open {
                 match *token {
-                    Mark(')') if self.parentheses == 1 => self.kernels.extend(self.kernel.take()),
+                    Mark(')') if self.parentheses == 1 => self.close_list(),
+                    Mark(',') if self.parentheses == 1 => list.push_str(",\n"),
                     // It is no part of the type, and only a kernel's own list may have it.
                     Word("__grid_constant__") => {}
                     Word(text) | Literal(text) => list.extend([text, " "]),
@@ -88,7 +97,16 @@ impl Outline {
         let path = self.braces.iter().map(Option::as_deref).collect::<Option<String>>();
         let Some(path) = path.filter(|_| self.in_kernel || may_be_macro) else { return };
         self.namespaces.extend(path.strip_prefix("::").map(String::from));
-        self.kernel = self.in_kernel.then_some((name, String::new()));
+        self.open = Some((name, String::new()));
+    }
+
+    fn close_list(&mut self) {
+        let Some((name, list)) = self.open.take() else { return };
+        if self.in_kernel {
+            self.kernels.insert((name, list));
+        } else {
+            self.makers.calls.push((name, list.split(",\n").map(|a| a.trim().into()).collect()));
+        }
     }
 
     fn end_declaration(&mut self) {
@@ -112,5 +130,15 @@ mod tests {
         let kernels = outline.kernels.iter().map(|(name, list)| format!("{name}({list})"));
         assert_eq!(Vec::from_iter(kernels), ["first(int (*f )(int ))", "second()"]);
         assert_eq!(Vec::from_iter(outline.namespaces), ["a::b", "a::b::c"]);
+    }
+
+    #[test]
+    fn the_kernels_that_macros_make_are_guessed() {
+        let text = "OP(float, f(a, b), add) OP(int, 0, 1 + 1)\n\
+            #define OP(T, F, NAME) extern \"C\" __global__ void __launch_bounds__(1) NAME(T x) {} \\\n\
+            __global__ void NAME##_##T##4(T x) {}";
+        let mut outline = Outline::default();
+        tokens::lines(text, |line| outline.read(line)).unwrap();
+        assert_eq!(Vec::from_iter(outline.guesses()), ["add", "add_float4"]);
     }
 }

@@ -12,10 +12,11 @@ macro_rules! file {
 }
 
 /// Our texts, under names that no header of the user's hides.
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 10] = [
     file!("algorithm.h"),
     file!("cub.h"),
     file!("float.h"),
+    file!("host.h"),
     file!("implicit.h"),
     file!("limits.h"),
     file!("math.h"),
@@ -25,10 +26,11 @@ const FILES: [(&str, &str); 9] = [
 ];
 
 /// The names that stand for each of those.
-const ALIASES: [(&str, &str); 8] = [
+const ALIASES: [(&str, &str); 9] = [
     ("algorithm.h", "algorithm"),
     ("cub.h", "cub/cub.cuh"),
     ("float.h", "float.h cfloat"),
+    ("host.h", "iostream string vector cublas_v2.h cublasLt.h"),
     ("limits.h", "limits.h climits"),
     ("math.h", "math.h cmath"),
     (

@@ -22,7 +22,7 @@ pub(super) const LANDMARKS: [&str; 6] = [
 
 /// How the names of NVIDIA's headers start. A folder such as `/usr/include` has others too.
 const PREFIXES: &str = "cub/ cuda/ thrust/ nv/ crt/ cuda_ cuda.h cudaTypedefs.h cooperative_groups \
-    mma.h curand cublas cuComplex.h builtin_types.h channel_descriptor.h device_ driver_ \
+    mma.h curand cuComplex.h builtin_types.h channel_descriptor.h device_ driver_ \
     library_types.h math_constants.h math_functions.h sm_ surface_ texture_ vector_";
 
 pub(super) fn is_nvidias(name: &str) -> bool {

@@ -52,7 +52,16 @@ fn demangle_with(symbol: &str, options: DemangleOptions) -> Option<String> {
 }
 
 pub(super) fn parameter_types(symbol: &str) -> Option<Vec<String>> {
-    types_in(&demangle(symbol)?)
+    types_in(&demangle(symbol).filter(|_| !has_decorated_pack(symbol))?)
+}
+
+/// The demangler gets a pack such as `const T *...` wrong: it makes only the last a pointer.
+fn has_decorated_pack(symbol: &str) -> bool {
+    // `Dp` expands a pack, unless it is part of a name, where another letter would do as well.
+    symbol.match_indices("Dp").any(|(at, _)| {
+        let (before, after) = (&symbol[..at], &symbol[at + 2..]);
+        !after.starts_with('T') && demangle(&format!("{before}Dq{after}")).is_none()
+    })
 }
 
 /// The types in the parentheses that end a signature, without their top-level qualifiers.
@@ -108,11 +117,12 @@ mod tests {
             ("_Z1kIKiEvT_", "int"),
             ("_Z1k4PairIifEPFviiE", "Pair<int, float>; void (*)(int, int)"),
             ("_Z4packIJPfiEEvDpT_", "float*; int"),
-            ("_Z4packIJfiEEvDpPKT_", "float const*; int const*"),
+            ("_Z5useDpPf", "float*"),
             ("_Z4packIJEEviDpT_", "int"),
         ] {
             assert_eq!(parameter_types(symbol).unwrap().join("; "), expected, "{symbol}");
         }
         assert_eq!(["f", "scale", "_Z", "_Z1x"].map(parameter_types), [const { None }; 4]);
+        assert_eq!(parameter_types("_Z4packIJfiEEvDpPKT_"), None, "the demangler misreads it");
     }
 }
