@@ -68,6 +68,16 @@ impl Trial<'_> {
         })
     }
 
+    /// Takes one round, for a figure that has no noise.
+    pub fn measure_once(&self, mut turn: impl FnMut(Contender) -> Result<f64>) -> Result<Figures> {
+        let mut figures = Figures { rounds: 1, ..Figures::new(self.row.contenders) };
+        for (who, values) in &mut figures.values {
+            self.prepare_thread(*who)?;
+            values.push(turn(*who).context(who.name)?);
+        }
+        Ok(figures)
+    }
+
     /// Gives the calling thread the current context that `who` asks for.
     pub fn prepare_thread(&self, who: Contender) -> Result<()> {
         raw::set_current(who.current.then_some(self.context))
@@ -124,6 +134,9 @@ impl Figures {
 
     /// How far raw is from itself, as a fraction, or PyTorch in a row that has no raw.
     pub fn noise(&self) -> f64 {
+        if self.rounds == 1 {
+            return 0.0;
+        }
         let apart = |first, again| (self.median(again) / self.median(first) - 1.0).abs();
         // `min` passes over the NaN of the pair that is missing.
         apart(RAW, RAW_AGAIN).min(apart(TORCH, TORCH_AGAIN))

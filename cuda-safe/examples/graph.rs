@@ -29,7 +29,7 @@ fn captured(context: &Context, scale: &Scale, steps: &mut Steps) -> Outcome {
             let mut x = DeviceBuffer::alloc(transfer, LEN)?;
             let mut y = DeviceBuffer::alloc(&compute, LEN)?;
             transfer.copy(&mut x, host)?;
-            scale.queue(&compute, &mut y, &x, factor)?; // The second stream joins by itself.
+            scale.launch(&compute, &mut y, &x, factor, LEN)?; // The second stream joins by itself.
             transfer.copy(host, &y) // `x` and `y` are dropped here, and live on in the graph.
         })
     };
@@ -62,9 +62,7 @@ async fn by_hand(context: &Context, scale: &Scale, steps: &mut Steps) -> Outcome
     // No edges are given: they follow from the buffers that the nodes share.
     let mut builder = GraphBuilder::new(context)?;
     let fill = builder.add(Task::fill(&mut x, 1.0_f32)?, &[])?;
-    let args = (&mut y, &x, 7.0_f32, LEN as u64);
-    // SAFETY: these are the kernel's types. It writes `LEN` floats of `y`, and reads `LEN` of `x`.
-    builder.add(unsafe { Task::launch(&scale.0, Launch::elements(LEN), args) }?, &[])?;
+    builder.add(scale.task(&mut y, &x, 7.0, LEN)?, &[])?;
     builder.add(Task::copy(&mut host, &y)?, &[])?;
     let mut graph = builder.build().instantiate()?;
     steps.done("Built a fill, a kernel and a download by hand");
@@ -81,7 +79,7 @@ async fn by_hand(context: &Context, scale: &Scale, steps: &mut Steps) -> Outcome
 
 fn graphs(steps: &mut Steps) -> Outcome {
     let context = Context::primary(&Device::best()?)?;
-    let scale = Scale::load(&context)?;
+    let scale = scale::load(&context)?;
     steps.done("Opened the GPU, and loaded a kernel");
 
     captured(&context, &scale, steps)?;

@@ -29,9 +29,9 @@ fn queue(
 ) -> CudaResult<()> {
     for chunk in 0..CHUNKS {
         let Slot { x, y } = &mut slots[chunk % 2];
-        let part = chunk * x.len()..(chunk + 1) * x.len();
+        let (len, part) = (x.len(), chunk * x.len()..(chunk + 1) * x.len());
         upload.copy(x, &input.slice(part.clone())?)?; // After the kernel that last read `x`.
-        scale.queue(compute, y, x, factor)?; // After that upload, and the last download of `y`.
+        scale.launch(compute, &mut *y, x, factor, len)?; // After that, and the last download of `y`.
         download.copy(&mut output.slice_mut(part)?, y)?; // After that kernel.
     }
     Ok(())
@@ -40,7 +40,7 @@ fn queue(
 fn pipeline(steps: &mut Steps) -> Outcome {
     let context = Context::primary(&Device::best()?)?;
     let (a, b, c) = (Stream::new(&context)?, Stream::new(&context)?, Stream::new(&context)?);
-    let scale = Scale::load(&context)?;
+    let scale = scale::load(&context)?;
 
     let len = if steps.on_simulator() { 1 << 12 } else { 1 << 21 };
     let numbers = scale::numbers(CHUNKS * len);

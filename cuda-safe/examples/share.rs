@@ -16,7 +16,7 @@ mod unix {
     use cuda_safe::prelude::*;
     use cuda_safe::{MemoryAccess, PhysicalMemoryHandle, PhysicalOptions, VirtualAddressRange};
 
-    use crate::common::scale::{self, Scale};
+    use crate::common::scale;
     use crate::common::{Outcome, Steps};
 
     const LEN: usize = 1 << 18;
@@ -59,7 +59,7 @@ mod unix {
 
         let (stream, mut floats) = (Stream::new(context)?, mapping.cast_mut::<f32>()?);
         let (input, mut output) = floats.split_at_mut(LEN)?;
-        Scale::load(context)?.queue(&stream, &mut output, &input, FACTOR)?;
+        scale::load(context)?.launch(&stream, &mut output, &input, FACTOR, input.len())?;
         Ok(stream.synchronize()?) // The parent can't see our work, so it must end before we do.
     }
 

@@ -2,13 +2,13 @@
 //!
 //! Run it with `cargo run --release --example tour`. There is no event and no `synchronize` here:
 //! each buffer knows who used it last, and the host waits only when it looks at a result. The
-//! kernel, and the one `unsafe` block, are in `common/scale.rs`.
+//! kernel's declaration, which is the one `unsafe`, is in `common/scale.rs`.
 
 mod common;
 
 use std::process::ExitCode;
 
-use common::scale::{self, Scale, check};
+use common::scale::{self, check};
 use common::{Outcome, Steps};
 use cuda_safe::prelude::*;
 use cuda_safe::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
@@ -26,7 +26,7 @@ fn tour(steps: &mut Steps) -> Outcome {
     let (transfer, compute) = (Stream::new(&context)?, Stream::new(&context)?);
     steps.done(format_args!("Opened {}, and made two streams", device.info()?));
 
-    let scale = Scale::load(&context)?;
+    let scale = scale::load(&context)?;
     steps.done("Loaded a kernel from PTX");
 
     let input: Vec<f32> = (0..LEN).map(|index| index as f32).collect();
@@ -36,7 +36,7 @@ fn tour(steps: &mut Steps) -> Outcome {
     steps.done(format_args!("Allocated {LEN} floats in pinned memory, and twice that on the GPU"));
 
     transfer.copy(&mut x, &host)?;
-    scale.queue(&compute, &mut y, &x, 3.0)?; // The GPU waits for the upload.
+    scale.launch(&compute, &mut y, &x, 3.0, LEN)?; // The GPU waits for the upload.
     drop(x); // It is freed after the kernel.
     transfer.copy(&mut host, &y)?; // The GPU waits for the kernel.
     steps.done("Queued an upload, a kernel on the other stream, and a download");
@@ -60,7 +60,7 @@ fn tour(steps: &mut Steps) -> Outcome {
 
     // A mapping gives ordinary views, which are ordered like any buffer.
     let mut z = mapping.cast_mut::<f32>()?.into_slice(..LEN)?;
-    scale.queue(&compute, &mut z, &y, 0.5)?;
+    scale.launch(&compute, &mut z, &y, 0.5, LEN)?;
     let halved = z.to_vec()?;
     steps.done("Ran the kernel into the mapping, and copied that to a Vec");
     check(&halved, &tripled, 0.5)?;

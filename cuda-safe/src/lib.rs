@@ -103,16 +103,17 @@ pub use device::{GpuTopology, NvLinkVersion, NvLinks, PeerLink};
 #[cfg(feature = "dnn")]
 pub use dnn::{BlasHandle, DnnError, DnnHandle};
 pub use error::{CudaError, CudaResult, ErrorCode, Kept, check, try_driver};
-pub use graph::{Graph, GraphBuilder, GraphExec, Node, NodeKind, Task};
+pub use graph::{Graph, GraphBuilder, GraphExec, GraphMemory, Node, NodeKind, Task, Temporaries};
 pub use kernel::{
     BlockSize, Fallback, KernelLibrary, LibraryKernel, Linked, Linker, Occupancy, OccupancyLimit,
 };
 #[cfg(feature = "cache")]
 pub use kernel::{CacheStats, CudaSource, PtxCache};
 pub use kernel::{
-    Diagnostic, Dim3, Function, FunctionAttribute, Image, JitOptions, JitTarget, KernelArg,
-    KernelArgs, Launch, Module, Severity,
+    Diagnostic, Dim3, Function, FunctionAttribute, Image, JitOptions, JitTarget, KernelArgs,
+    Launch, Module, PointerTable, Severity,
 };
+pub use kernel::{Exact, SignatureCheck, SliceArg, SliceArgMut};
 pub use kernel::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,
 };
@@ -121,6 +122,7 @@ pub use memory::{
     Location, ManagedBuffer, MemoryPool, Part, PinnedBuffer, ReadGuard, SharedSlice, Staging, View,
     ViewMut, WriteGuard, named as copy,
 };
+pub use memory::{ArgUses, ArgValue, KernelArg};
 pub use order::Use;
 pub use runtime::{DriverVersion, driver_version, init};
 pub use stream::{Completion, Event, Stream};
@@ -131,10 +133,16 @@ pub use vmm::{
     VirtualMemoryPool, VirtualPoolUsage,
 };
 
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::graph::AsTask;
+    pub use crate::kernel::expansion::*;
+}
+
 /// What most programs need: `use cuda_safe::prelude::*`.
 pub mod prelude {
     pub use crate::{
         Buffer, BufferMut, Context, CudaError, CudaResult, Device, DeviceBuffer, Event, Function,
-        Graph, GraphExec, Launch, Module, PinnedBuffer, Stream, Use, View, ViewMut,
+        Graph, GraphExec, Launch, Module, PinnedBuffer, Stream, Use, View, ViewMut, kernel,
     };
 }

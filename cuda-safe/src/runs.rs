@@ -7,9 +7,8 @@ use std::ops::Range;
 #[derive(Clone, Default)]
 pub(crate) struct Runs(BTreeMap<usize, usize>);
 
-#[cfg_attr(not(feature = "elastic"), expect(dead_code))]
 impl Runs {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<usize>> + Clone {
         self.0.iter().map(|(&start, &end)| start..end)
     }
 
@@ -20,6 +19,7 @@ impl Runs {
     }
 
     /// The first offset of `range` that is not in the set.
+    #[cfg(feature = "elastic")]
     pub(crate) fn hole(&self, range: &Range<usize>) -> Option<usize> {
         let covered_to = self.0.range(..=range.start).next_back().map_or(0, |(_, &end)| end);
         Some(covered_to.max(range.start)).filter(|&hole| hole < range.end)

@@ -32,6 +32,7 @@ typedef unsigned long long CUtexObject;
 typedef unsigned long long CUsurfObject;
 typedef unsigned cuuint32_t;
 typedef unsigned long long cuuint64_t;
+typedef cuuint64_t CUgraphConditionalHandle;
 
 #define CU_MEMHOSTALLOC_PORTABLE 1
 #define CU_MEMHOSTALLOC_DEVICEMAP 2
@@ -325,6 +326,10 @@ typedef enum CUstreamCaptureStatus {
     CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2,
 } CUstreamCaptureStatus;
 
+typedef enum CUstreamUpdateCaptureDependencies_flags {
+    CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
+} CUstreamUpdateCaptureDependencies_flags;
+
 typedef enum CUjit_option {
     CU_JIT_MAX_REGISTERS = 0,
     CU_JIT_INFO_LOG_BUFFER = 3,
@@ -350,6 +355,7 @@ typedef enum CUfunction_attribute {
     CU_FUNC_ATTRIBUTE_CACHE_MODE_CA = 7,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT = 9,
+    CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET = 10,
     CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH = 11,
     CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT = 12,
     CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH = 13,
@@ -572,7 +578,17 @@ typedef enum CUgraphNodeType {
     CU_GRAPH_NODE_TYPE_EMPTY = 5,
     CU_GRAPH_NODE_TYPE_WAIT_EVENT = 6,
     CU_GRAPH_NODE_TYPE_EVENT_RECORD = 7,
+    CU_GRAPH_NODE_TYPE_CONDITIONAL = 13,
 } CUgraphNodeType;
+
+typedef enum CUgraphConditionalNodeType {
+    CU_GRAPH_COND_TYPE_IF = 0,
+    CU_GRAPH_COND_TYPE_WHILE = 1,
+} CUgraphConditionalNodeType;
+
+typedef enum CUgraphInstantiate_flags {
+    CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY = 8,
+} CUgraphInstantiate_flags;
 
 typedef enum CUgraphExecUpdateResult {
     CU_GRAPH_EXEC_UPDATE_SUCCESS = 0,
@@ -688,6 +704,24 @@ typedef struct CUDA_KERNEL_NODE_PARAMS_v1 {
     void **kernelParams;
     void **extra;
 } CUDA_KERNEL_NODE_PARAMS_v1;
+
+typedef struct CUDA_CONDITIONAL_NODE_PARAMS {
+    CUgraphConditionalHandle handle;
+    CUgraphConditionalNodeType type;
+    unsigned size;
+    CUgraph *phGraph_out;
+    CUcontext ctx;
+} CUDA_CONDITIONAL_NODE_PARAMS;
+
+typedef struct CUgraphNodeParams {
+    CUgraphNodeType type;
+    int reserved0[3];
+    union {
+        long long reserved1[29];
+        CUDA_CONDITIONAL_NODE_PARAMS conditional;
+    };
+    long long reserved2;
+} CUgraphNodeParams;
 
 typedef struct CUgraphEdgeData {
     unsigned char from_port, to_port, type;
@@ -983,6 +1017,9 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 10.1 */ CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode);
 /** 10.0 */ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
 /** 10.0 */ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status);
+/** 12.3 */ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *after, const CUgraphEdgeData *edges, size_t count, CUstreamCaptureMode mode);
+/** 11.3 */ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph, const CUgraphNode **after, size_t *count);
+/** 11.3 */ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *after, size_t count, unsigned flags);
 /** 10.0 */ CUresult cuGraphDestroy(CUgraph graph);
 /** 10.0 */ CUresult cuGraphCreate(CUgraph *graph, unsigned flags);
 /** 10.0 */ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_KERNEL_NODE_PARAMS_v1 *kernel);
@@ -991,6 +1028,8 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 10.0 */ CUresult cuGraphAddHostNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_HOST_NODE_PARAMS *call);
 /** 10.0 */ CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, CUgraph child);
 /** 10.0 */ CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count);
+/** 12.2 */ CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNodeParams *described);
+/** 12.3 */ CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *handle, CUgraph graph, CUcontext context, unsigned initial, unsigned flags);
 /** 10.0 */ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count);
 /** 10.0 */ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *kind);
 /** 10.0 */ CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *after, size_t *count);
@@ -1000,6 +1039,8 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 11.3 */ CUresult cuGraphDebugDotPrint(CUgraph graph, const char *path, unsigned flags);
 
 /** 11.0 */ CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *failed, char *log, size_t capacity);
+/** 11.4 */ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags);
+/** 11.6 */ CUresult cuGraphNodeSetEnabled(CUgraphExec exec, CUgraphNode node, unsigned enabled);
 /** 10.0 */ CUresult cuGraphExecDestroy(CUgraphExec exec);
 /** 11.1 */ CUresult cuGraphUpload(CUgraphExec exec, CUstream stream);
 /** 10.0 */ CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream);

@@ -20,7 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_cluster_is_captured_built_and_set),
         case!(a_cluster_must_divide_its_grid),
         case!(a_cluster_over_eight_names_its_limit_until_it_is_allowed),
-        case!(a_priority_launches_and_a_graph_refuses_it),
+        case!(a_priority_launches_and_a_node_keeps_it),
         case!(a_priority_overtakes_waiting_blocks),
         case!(an_early_start_sees_the_kernel_before_it),
         case!(an_early_start_overlaps_on_a_stream_and_in_a_graph),
@@ -211,15 +211,21 @@ fn a_cluster_over_eight_names_its_limit_until_it_is_allowed() -> Outcome {
     Ok(())
 }
 
-fn a_priority_launches_and_a_graph_refuses_it() -> Outcome {
+fn a_priority_launches_and_a_node_keeps_it() -> Outcome {
     needs_driver(12, 0)?;
     let (rig, launch) = (Rig::new()?, Launch::new(2, 3).priority(i32::MIN));
     let (census, mut out) = (rig.module.get_function("census")?, rig.filled(0, 1)?);
     unsafe { rig.a.launch(&census, launch, (&mut out,)) }?;
-    let (code, words) = (ErrorCode::NotSupported, ["`census`", "priority"]);
-    fails(unsafe { Task::launch(&census, launch, (&mut out,)) }, code, &words);
-    fails(rig.a.capture(|s| unsafe { s.launch(&census, launch, (&mut out,)) }), code, &words);
-    assert_eq!(out.to_vec()?, [6]);
+    let mut builder = GraphBuilder::new(&rig.ctx)?;
+    let node = builder.add(unsafe { Task::launch(&census, launch, (&mut out,)) }?, &[])?;
+    let mut exec = builder.build().instantiate()?;
+    let plain = unsafe { Task::launch(&census, Launch::new(1, 1), (&mut out,)) }?;
+    fails(exec.set(node, plain), ErrorCode::InvalidValue, &["priority"]);
+    rig.a.replay(&exec)?;
+    let plain = rig.a.capture(|s| unsafe { s.launch(&census, Launch::new(1, 1), (&mut out,)) })?;
+    assert!(!exec.update(&plain)?);
+    rig.a.replay(&exec)?;
+    assert_eq!(out.to_vec()?, [13]);
     Ok(())
 }
 
@@ -230,16 +236,25 @@ fn a_priority_overtakes_waiting_blocks() -> Outcome {
     let rig = Rig::new()?;
     let (spin, census) = (rig.module.get_function("spin")?, rig.module.get_function("census")?);
     let (mut out, end) = (DeviceBuffer::<u32>::zeroed(&rig.b, 1)?, Event::new(&rig.ctx)?);
-    rig.ctx.synchronize()?;
-    // A hundred waves of 2 ms, which an ordinary launch would have to sit out.
-    let crowd = Launch::new(100 * spin.max_cooperative_grid(1024, 0)?, 1024);
-    let start = std::time::Instant::now();
-    unsafe { rig.a.launch(&spin, crowd, (2_000_000_u64,)) }?;
-    rig.a.record(&end)?;
-    unsafe { rig.b.launch(&census, Launch::new(1, 1024).priority(i32::MIN), (&mut out,)) }?;
-    rig.b.synchronize()?;
-    assert!(start.elapsed().as_millis() < 100 && !end.is_complete()?, "{:?}", start.elapsed());
-    assert_eq!(out.to_vec()?, [1024]);
+    let urgent = Launch::new(1, 1024).priority(i32::MIN);
+    let mut builder = GraphBuilder::new(&rig.ctx)?;
+    builder.add(unsafe { Task::launch(&census, urgent, (&mut out,)) }?, &[])?;
+    let captured = rig.b.capture(|s| unsafe { s.launch(&census, urgent, (&mut out,)) })?;
+    for graph in [None, Some(builder.build().instantiate()?), Some(captured.instantiate()?)] {
+        rig.ctx.synchronize()?;
+        // A hundred waves of 2 ms, which an ordinary launch would have to sit out.
+        let crowd = Launch::new(100 * spin.max_cooperative_grid(1024, 0)?, 1024);
+        let start = std::time::Instant::now();
+        unsafe { rig.a.launch(&spin, crowd, (2_000_000_u64,)) }?;
+        rig.a.record(&end)?;
+        match &graph {
+            Some(graph) => rig.b.replay(graph),
+            None => unsafe { rig.b.launch(&census, urgent, (&mut out,)) },
+        }?;
+        rig.b.synchronize()?;
+        assert!(start.elapsed().as_millis() < 100 && !end.is_complete()?, "{:?}", start.elapsed());
+    }
+    assert_eq!(out.to_vec()?, [3 * 1024]);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The host's time for a launch. The timed kernel is empty, so each turn ends by launching one that
 //! adds its inputs, by the same code and with the same arguments, and checks the sums.
 
+use std::hint::black_box;
 use std::iter;
 
 use anyhow::{Result, bail};
@@ -30,6 +31,7 @@ pub const ROWS: &[Row] = &[
         run: launch_vmm,
         ..LAUNCH
     },
+    Row { name: "launch_typed", contenders: &[OURS, RAW, RAW_AGAIN], run: launch_typed, ..LAUNCH },
 ];
 
 pub const PTX: &str = include_str!("../../ptx/launch.ptx");
@@ -62,12 +64,41 @@ fn launch_vmm(trial: &Trial) -> Result<Figures> {
     trial.measure(|who| lane.turn(who.api))
 }
 
+kernel! {
+    // SAFETY: it touches nothing.
+    unsafe fn empty(a: &[u32], b: &[u32], out: &mut [u32]) with(n: u32)
+    where a.len() >= n, b.len() >= n, out.len() >= n;
+    launch Launch::new(1, n);
+
+    // SAFETY: thread i reads a[i] and b[i], and writes out[i].
+    unsafe fn add(a: &[u32], b: &[u32], out: &mut [u32]) with(n: u32)
+    where a.len() >= n, b.len() >= n, out.len() >= n;
+    launch Launch::new(1, n)
+}
+
+fn launch_typed(trial: &Trial) -> Result<Figures> {
+    let _others = [Stream::new(trial.context)?, Stream::new(trial.context)?];
+    let common = Common::new(trial.context)?;
+    let (empty, add) = (empty::load(&common.module)?, add::load(&common.module)?);
+    let (mut lane, a, n) = (Lane::new(&common)?, &common.input, black_box(THREADS));
+    trial.measure(|who| {
+        if who.api == Api::Raw {
+            return lane.turn(who.api);
+        }
+        let Lane { stream, input, output, expected, .. } = &mut lane;
+        let micros = micros_per_call(CALLS, || empty.launch(stream, a, &*input, &mut *output, n))?;
+        stream.fill(output, 0).and_then(|()| add.launch(stream, a, &*input, &mut *output, n))?;
+        data::check_device(stream, output, expected).map(|()| micros)
+    })
+}
+
 fn sums(a: &[u32], b: &[u32]) -> Vec<u32> {
     iter::zip(a, b).map(|(a, b)| a.wrapping_add(*b)).collect()
 }
 
 /// The kernels, and the input that all lanes read.
 pub struct Common {
+    module: Module,
     pub empty: Function,
     add: Function,
     words: Vec<u32>,
@@ -79,7 +110,7 @@ impl Common {
         let (module, words) = (Module::from_ptx(context, PTX)?, data::random(BYTES));
         let input = DeviceBuffer::from_slice(&Stream::new(context)?, &words)?;
         let (empty, add) = (module.get_function("empty")?, module.get_function("add")?);
-        Ok(Self { empty, add, words, input })
+        Ok(Self { module, empty, add, words, input })
     }
 }
 

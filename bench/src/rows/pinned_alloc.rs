@@ -1,6 +1,7 @@
-//! Allocating and freeing pinned memory, over and over.
+//! Allocating and freeing pinned memory: what it costs its caller, and what it costs other threads.
 
-use std::ptr;
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use anyhow::Result;
 use cuda_safe::prelude::*;
@@ -9,17 +10,28 @@ use cuda_safe::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 use crate::data::MIB;
 use crate::raw::call;
 use crate::row::{Api, Bound, OURS, RAW, RAW_AGAIN, Row};
+use crate::slow::{self, SlowAdd};
 use crate::transfer::{Transfer, Way};
 use crate::trial::{Figures, Trial, micros_per_call};
 
-pub const ROWS: &[Row] = &[Row {
-    name: "pinned_alloc_free",
-    unit: "us",
-    contenders: &[OURS, RAW, RAW_AGAIN],
-    against: RAW,
-    bound: Bound::AtMost(0.01),
-    run: pinned_alloc_free,
-}];
+pub const ROWS: &[Row] = &[
+    Row {
+        name: "pinned_alloc_free",
+        unit: "us",
+        contenders: &[OURS, RAW, RAW_AGAIN],
+        against: RAW,
+        bound: Bound::AtMost(0.01),
+        run: pinned_alloc_free,
+    },
+    Row {
+        name: "pinned_beside",
+        unit: "ms",
+        contenders: &[OURS, RAW],
+        against: RAW,
+        bound: Bound::AtMost(0.05),
+        run: pinned_beside,
+    },
+];
 
 const BYTES: usize = 16 * MIB;
 const WORDS: usize = BYTES / size_of::<u32>();
@@ -57,5 +69,46 @@ fn pinned_alloc_free(trial: &Trial) -> Result<Figures> {
             upload.time_checked(|upload| upload.raw_with(host)).map(drop)
         })?;
         Ok(micros)
+    })
+}
+
+/// The longest that a small fill and its wait take, while another thread frees 520 MiB beside a kernel
+/// of 200 ms, and allocates and frees as much again.
+fn pinned_beside(trial: &Trial) -> Result<Figures> {
+    const LARGE: usize = 520 * MIB;
+    let (driver, context) = (cuda_safe::try_driver()?, trial.context);
+    let (busy, quick, slow) =
+        (Stream::new(context)?, Stream::new(context)?, SlowAdd::new(context, 200)?);
+    let (mut x, mut y) =
+        (DeviceBuffer::<u32>::zeroed(&busy, slow::WORDS)?, DeviceBuffer::<u32>::zeroed(&quick, 1)?);
+    trial.measure_once(|who| {
+        let mut churn = || {
+            for _ in 0..2 {
+                let (mut host, x) = (ptr::null_mut(), Use::write(&mut x));
+                // SAFETY: `x` has the kernel's words, and the raw block is freed once, unused.
+                unsafe {
+                    if who.api == Api::Ours {
+                        let _host = PinnedBuffer::<u8>::alloc(context, LARGE)?;
+                        slow.ours(&busy, [x, x], 1)?;
+                    } else {
+                        context
+                            .with_current(|| call!(driver.cuMemHostAlloc(&mut host, LARGE, 0)))??;
+                        slow.ours(&busy, [x, x], 1)?;
+                        context.with_current(|| call!(driver.cuMemFreeHost(host)))??;
+                    }
+                }
+            }
+            busy.synchronize()
+        };
+        thread::scope(|scope| {
+            let (other, mut longest) = (scope.spawn(&mut churn), Duration::ZERO);
+            while !other.is_finished() {
+                let start = Instant::now();
+                quick.fill(&mut y, 1).and_then(|()| quick.synchronize())?;
+                longest = longest.max(start.elapsed());
+            }
+            other.join().expect("no panic")?;
+            Ok(longest.as_secs_f64() * 1e3)
+        })
     })
 }

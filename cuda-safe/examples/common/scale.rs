@@ -1,31 +1,20 @@
-//! The kernel of `scale.ptx`, behind a safe interface. No library can check what a kernel does, so
-//! the one `unsafe` block belongs next to it.
+//! The kernel of `scale.ptx`. No library can check what a kernel does, so its declaration is the one
+//! `unsafe`, and every call of it is safe.
 
 use cuda_safe::prelude::*;
 
 use super::Outcome;
 
-pub struct Scale(pub Function);
+kernel! {
+    /// `to[i] = from[i] * factor`
+    // SAFETY: thread i < len reads from[i] and writes to[i].
+    pub unsafe fn Scale(to: &mut [f32], from: &[f32], factor: f32, len: usize) = "scale"
+    where to.len() >= len, from.len() >= len;
+    launch Launch::elements(len)
+}
 
-impl Scale {
-    pub fn load(context: &Context) -> CudaResult<Self> {
-        Module::from_ptx(context, include_str!("../scale.ptx"))?.get_function("scale").map(Self)
-    }
-
-    /// Queues `to[i] = from[i] * factor`, for the elements that both have.
-    pub fn queue(
-        &self,
-        stream: &Stream,
-        to: &mut impl BufferMut<Elem = f32>,
-        from: &impl Buffer<Elem = f32>,
-        factor: f32,
-    ) -> CudaResult<()> {
-        let len = to.len().min(from.len());
-        let args = (Use::write(to), Use::read(from), factor, len as u64);
-        // SAFETY: these are the kernel's types. It writes `len` floats of `to`, and reads `len` of
-        // `from`.
-        unsafe { stream.launch(&self.0, Launch::elements(len), args) }
-    }
+pub fn load(context: &Context) -> CudaResult<Scale> {
+    Scale::load(&Module::from_ptx(context, include_str!("../scale.ptx"))?)
 }
 
 /// Floats that are never zero, and that repeat with no round period.

@@ -1,7 +1,7 @@
 //! Three ways to keep a cache whose final length isn't known. Lengths count words.
 
 use cuda_safe::prelude::*;
-use cuda_safe::{MemoryPool, SharedMemoryPool, Tenant, VirtualBuffer};
+use cuda_safe::{MemoryPool, PointerTable, SharedMemoryPool, Tenant, VirtualBuffer};
 
 use crate::common::Outcome;
 use crate::trace::{MIB, MODELS};
@@ -33,14 +33,15 @@ impl InPlace {
 impl Caches for InPlace {
     type Cache = VirtualBuffer<u32>;
 
-    fn open(&self, _: &Stream, model: usize, max_len: usize) -> CudaResult<Self::Cache> {
+    fn open(&self, seat: Seat, model: usize, max_len: usize) -> CudaResult<Self::Cache> {
         let mut cache = self.tenants[model].buffer(max_len)?;
         cache.set_map_ahead(MAP_AHEAD)?;
+        seat.table.follow(seat.slot, &mut cache)?;
         Ok(cache)
     }
 
-    fn grow(&self, _: &Stream, cache: &mut Self::Cache, len: usize) -> CudaResult<()> {
-        cache.resize(len) // Nothing moves, and the address stays.
+    fn grow(&self, _: Seat, cache: &mut Self::Cache, len: usize) -> CudaResult<()> {
+        cache.resize(len) // Nothing moves, and the next replay sees the new length.
     }
 
     fn close(&self, cache: Self::Cache) -> CudaResult<()> {
@@ -76,12 +77,12 @@ impl Reserving {
 impl Caches for Reserving {
     type Cache = DeviceBuffer<u32>;
 
-    fn open(&self, stream: &Stream, _: usize, max_len: usize) -> CudaResult<Self::Cache> {
-        DeviceBuffer::alloc_in(&self.0, stream, max_len)
+    fn open(&self, seat: Seat, _: usize, max_len: usize) -> CudaResult<Self::Cache> {
+        DeviceBuffer::alloc_in(&self.0, seat.stream, max_len)
     }
 
-    fn grow(&self, _: &Stream, _: &mut Self::Cache, _: usize) -> CudaResult<()> {
-        Ok(())
+    fn grow(&self, seat: Seat, cache: &mut Self::Cache, len: usize) -> CudaResult<()> {
+        seat.table.set_mut(seat.slot, &mut cache.slice_mut(..len)?)
     }
 
     fn physical(&self) -> CudaResult<Physical> {
@@ -101,17 +102,17 @@ impl Copying {
 impl Caches for Copying {
     type Cache = DeviceBuffer<u32>;
 
-    fn open(&self, stream: &Stream, _: usize, _: usize) -> CudaResult<Self::Cache> {
-        DeviceBuffer::alloc_in(&self.0, stream, 0)
+    fn open(&self, seat: Seat, _: usize, _: usize) -> CudaResult<Self::Cache> {
+        DeviceBuffer::alloc_in(&self.0, seat.stream, 0)
     }
 
-    fn grow(&self, stream: &Stream, cache: &mut Self::Cache, len: usize) -> CudaResult<()> {
+    fn grow(&self, seat: Seat, cache: &mut Self::Cache, len: usize) -> CudaResult<()> {
         if len > cache.len() {
-            let mut larger = DeviceBuffer::alloc_in(&self.0, stream, len.next_power_of_two())?;
-            stream.copy(&mut larger.slice_mut(..cache.len())?, cache)?;
+            let mut larger = DeviceBuffer::alloc_in(&self.0, seat.stream, len.next_power_of_two())?;
+            seat.stream.copy(&mut larger.slice_mut(..cache.len())?, cache)?;
             *cache = larger;
         }
-        Ok(())
+        seat.table.set_mut(seat.slot, &mut cache.slice_mut(..len)?)
     }
 
     fn physical(&self) -> CudaResult<Physical> {
@@ -119,15 +120,22 @@ impl Caches for Copying {
     }
 }
 
+/// A sequence's place in the batch.
+pub struct Seat<'a> {
+    pub stream: &'a Stream,
+    pub table: &'a mut PointerTable<u32>,
+    pub slot: usize,
+}
+
 /// What the server asks of each way.
 pub trait Caches {
-    type Cache: BufferMut<Elem = u32>;
+    type Cache;
 
     /// A cache for a new request to one of [`MODELS`].
-    fn open(&self, stream: &Stream, model: usize, max_len: usize) -> CudaResult<Self::Cache>;
+    fn open(&self, seat: Seat, model: usize, max_len: usize) -> CudaResult<Self::Cache>;
 
-    /// Makes it hold at least `len` words, and keeps those that it has.
-    fn grow(&self, stream: &Stream, cache: &mut Self::Cache, len: usize) -> CudaResult<()>;
+    /// Makes the seat show `len` words, and keeps those that the cache has.
+    fn grow(&self, seat: Seat, cache: &mut Self::Cache, len: usize) -> CudaResult<()>;
 
     fn close(&self, cache: Self::Cache) -> CudaResult<()> {
         drop(cache);

@@ -1,50 +1,31 @@
 //! The kernels, which touch a cache as a model does: one writes the new tokens, and one reads all.
 //! Word `i` of a cache is `i * ODD + key`, so a word that is lost, moved or another's shows.
 
+use cuda_safe::PointerTable;
 use cuda_safe::prelude::*;
 
 const ODD: u32 = 0x9e37_79b1;
-/// Whole warps, as `attend` needs.
-const BLOCK: u32 = 256;
-const GRID: u32 = 1024;
 
-pub struct Kernels {
-    append: Function,
-    attend: Function,
+/// For one slot of the batch: the first word that is new in this step, and the sequence's key.
+pub type News = [u32; 2];
+
+kernel! {
+    /// Writes the new words of each cache.
+    // SAFETY: row y of the grid reads news[y], and writes only below the length that slot y has.
+    pub unsafe fn append(caches: &mut PointerTable<u32>, news: &[News], slots: u32)
+    where caches.len() == slots, news.len() >= slots, news.is_aligned(8);
+    launch Launch::new((256, slots), 256);
+
+    /// Reads all of each cache, and adds the number of its right words to `intact[0]`.
+    // SAFETY: likewise, but it only reads the caches. Its blocks are whole warps.
+    pub unsafe fn attend(caches: &PointerTable<u32>, news: &[News], slots: u32, intact: &mut [u64])
+    where caches.len() == slots, news.len() >= slots, news.is_aligned(8), intact.len() >= 1;
+    launch Launch::new((256, slots), 256)
 }
 
-impl Kernels {
-    pub fn load(context: &Context) -> CudaResult<Self> {
-        let module = Module::from_ptx(context, include_str!("kernels.ptx"))?;
-        Ok(Self { append: module.get_function("append")?, attend: module.get_function("attend")? })
-    }
-
-    /// Queues writing the words of `cache` from `start` on.
-    pub fn append(
-        &self,
-        stream: &Stream,
-        cache: &mut ViewMut<u32>,
-        start: usize,
-        key: u32,
-    ) -> CudaResult<()> {
-        let len = cache.len() as u64;
-        let args = (cache, start as u64, len, key);
-        // SAFETY: these are the kernel's types, and it writes only below `len`.
-        unsafe { stream.launch(&self.append, Launch::new(GRID, BLOCK), args) }
-    }
-
-    /// Queues reading all of `cache`, and adding the number of its right words to `intact[0]`.
-    pub fn attend(
-        &self,
-        stream: &Stream,
-        cache: &View<u32>,
-        key: u32,
-        intact: &mut DeviceBuffer<u64>,
-    ) -> CudaResult<()> {
-        let args = (cache, cache.len() as u64, key, &mut intact.slice_mut(..1)?);
-        // SAFETY: these are the kernel's types. It reads `cache`, and adds to the one counter.
-        unsafe { stream.launch(&self.attend, Launch::new(GRID, BLOCK), args) }
-    }
+pub fn load(context: &Context) -> CudaResult<(append, attend)> {
+    let module = Module::from_ptx(context, include_str!("kernels.ptx"))?;
+    Ok((append::load(&module)?, attend::load(&module)?))
 }
 
 /// What the simulator runs in the kernels' place.
@@ -52,17 +33,26 @@ pub fn stand_ins() {
     fn word(index: u64, key: u32) -> u32 {
         (index as u32).wrapping_mul(ODD).wrapping_add(key)
     }
+    /// The address, the length and the news of each slot.
+    fn slots(kernel: &cuda_safe_sim::Kernel) -> Vec<(u64, u64, News)> {
+        let count = kernel.arg::<u32>(2) as usize;
+        let (table, news) =
+            (kernel.read(kernel.arg(0), 2 * count), kernel.read(kernel.arg(1), count));
+        (0..count).map(|slot| (table[slot], table[count + slot], news[slot])).collect()
+    }
     cuda_safe_sim::register_kernel("append", |kernel| {
-        let (start, len, key) = (kernel.arg::<u64>(1), kernel.arg::<u64>(2), kernel.arg(3));
-        let words: Vec<_> = (start..len).map(|index| word(index, key)).collect();
-        kernel.write(kernel.arg::<u64>(0) + 4 * start, &words);
+        for (cache, len, [start, key]) in slots(kernel) {
+            let words: Vec<_> = (start.into()..len).map(|index| word(index, key)).collect();
+            kernel.write(cache + 4 * u64::from(start), &words);
+        }
     });
     cuda_safe_sim::register_kernel("attend", |kernel| {
-        let (len, key, intact) = (kernel.arg::<u64>(1), kernel.arg(2), kernel.arg(3));
-        let mut count = kernel.read::<u64>(intact, 1)[0];
-        for (got, index) in kernel.read::<u32>(kernel.arg(0), len as usize).into_iter().zip(0..) {
-            count += u64::from(got == word(index, key));
+        let mut count = kernel.read::<u64>(kernel.arg(3), 1)[0];
+        for (cache, len, [_, key]) in slots(kernel) {
+            for (got, index) in kernel.read::<u32>(cache, len as usize).into_iter().zip(0..) {
+                count += u64::from(got == word(index, key));
+            }
         }
-        kernel.write(intact, &[count]);
+        kernel.write(kernel.arg(3), &[count]);
     });
 }

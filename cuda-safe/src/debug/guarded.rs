@@ -7,9 +7,8 @@ use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
 use crate::error::CudaResult;
-use crate::kernel::{Arg, ToArg};
+use crate::memory::buffer_argument;
 use crate::memory::{Buffer, Span, Spanned, Writable, bytes_of};
-use crate::order::{Access, Use};
 use crate::stream::Stream;
 use crate::vmm::{Mapping, MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
 
@@ -76,17 +75,7 @@ impl<T: Pod> Buffer for GuardedBuffer<T> {
 
 impl<T: Pod> Writable for GuardedBuffer<T> {}
 
-impl<T: Pod> ToArg for &GuardedBuffer<T> {
-    fn to_arg(&self) -> Arg<'_> {
-        Arg::Memory(Use::read(*self))
-    }
-}
-
-impl<T: Pod> ToArg for &mut GuardedBuffer<T> {
-    fn to_arg(&self) -> Arg<'_> {
-        Arg::Memory(self.span().used::<T>(Access::Write))
-    }
-}
+buffer_argument!(<T> for GuardedBuffer<T>);
 
 impl<T: Pod> fmt::Debug for GuardedBuffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

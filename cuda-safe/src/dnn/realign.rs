@@ -8,7 +8,7 @@ use std::{array, iter};
 use super::DnnResult;
 use super::plan::{Each, Operands};
 use super::queue::Queue;
-use crate::memory::{Buffer, DeviceBuffer, Span, Spanned, Writable};
+use crate::memory::{Buffer, DeviceBuffer, Span, Spanned, Writable, buffer_argument};
 use crate::order::Use;
 
 const ALIGNMENT: u64 = 16;
@@ -27,6 +27,8 @@ impl Buffer for Bytes<'_> {
 }
 
 impl Writable for Bytes<'_> {}
+
+buffer_argument!(for Bytes<'_>);
 
 impl Queue {
     /// Calls `queue` with aligned operands. What it queues must write all of the output, and read

@@ -44,8 +44,9 @@ impl CudaError {
         self.0.code.is_fatal()
     }
 
+    /// A refusal of your own, such as to fail a [capture](crate::Stream::capture) with.
     #[cold]
-    pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             code,
             call: None,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use super::{Graph, GraphId, Hazards, Node, Parts, Plan, RawGraph, Task};
+use super::{Claim, Graph, GraphId, Hazards, Node, NodeKind, Parts, Plan, RawGraph, Steps, Task};
 use crate::context::Context;
 use crate::error::{CudaResult, call};
 use crate::runtime::quietly;
@@ -55,14 +55,16 @@ impl GraphBuilder {
         let driver = self.context.raw().enter_relaxed()?;
         after.iter().try_for_each(|&node| self.id.ensure_has(node))?;
         task.footprint.admit(&self.context)?;
-        let conflicts = self.hazards.conflicts(task.footprint.uses()).into_keys();
-        let conflicts = conflicts.map(|place| self.plan.node(place));
-        let mut after: Vec<_> = after.iter().copied().chain(conflicts).collect();
-        after.sort_unstable_by_key(|node| self.plan.place(*node));
+        let claims = Claim::all(task.footprint.uses());
+        let conflicts = self.hazards.conflicts(&claims, Steps::new()).into_keys();
+        let given = after.iter().map(|&node| self.plan.place(node));
+        let mut after = given.chain(conflicts.map(Ok)).collect::<CudaResult<Vec<_>>>()?;
+        after.sort_unstable();
         after.dedup();
-        let raw_after: Vec<_> = after.iter().map(Node::as_raw).collect();
+        let raw_after: Vec<_> = after.iter().map(|&place| self.plan.node(place).as_raw()).collect();
         // SAFETY: no one else has the graph yet, and the nodes are its own.
-        let raw = unsafe { task.add_to((&driver, &self.context), self.raw.as_raw(), &raw_after) }?;
+        let raw = unsafe { task.add_to((&driver, &self.context), self.raw.as_raw(), &raw_after) }
+            .inspect_err(|_| self.raw.is_spoilt |= task.kind() == NodeKind::Conditional)?;
         // SAFETY: the node is new, so no other depends on it, and is forgotten after an error.
         unsafe {
             task.set_options(&driver, raw).inspect_err(|_| {
@@ -71,8 +73,8 @@ impl GraphBuilder {
             })
         }?;
         let node = Node::new(raw, self.id, task.kind());
-        self.hazards.note(task.footprint.uses(), self.plan.len(), 0);
-        self.plan.push(node, after, task);
+        self.hazards.note(&claims, self.plan.len(), 0);
+        self.plan.push(node, after, task, claims);
         Ok(node)
     }
 

@@ -1,16 +1,22 @@
 //! Instantiated graphs, and replaying them.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::{fmt, iter, ptr};
 
-use cuda_sys::{CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult};
+use cuda_sys::{CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult, CUgraphInstantiate_flags};
 
-use super::{Graph, Node, Plan, Task};
+use super::{Claim, Graph, GraphMemory, Node, NodeKind, Plan, Task};
 use crate::context::{Context, Cost, Release};
 use crate::error::{CudaResult, call, refuse};
 use crate::order::{Access, Footprint, Op, Record, Resource, Use, refuse_in_capture, resource};
+use crate::runtime::{DriverVersion, require};
 use crate::stream::Stream;
 use crate::util::{Handle, c_text};
+
+/// Each kernel runs at its own priority, and not at that of the replay's stream.
+const BY_PRIORITY: u64 =
+    CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0 as u64;
 
 /// A graph that is ready to [replay](Stream::replay). It owns all that it touches, and dropping it
 /// doesn't wait for its replays.
@@ -19,8 +25,7 @@ pub struct GraphExec {
     handle: Handle<CUgraphExec_st>,
     /// Each replay writes it, so no two threads give the driver the handle at once.
     executable: Arc<dyn Resource>,
-    /// Empty after a node has changed, until a replay gathers it from the plan.
-    footprint: OnceLock<Footprint>,
+    footprint: Footprint,
     source: Option<Source>,
     /// An update failed in a way that may have left part of it made.
     half_updated: bool,
@@ -31,6 +36,18 @@ pub struct GraphExec {
 struct Source {
     graph: Graph,
     plan: Plan,
+    disabled: HashSet<Node>,
+}
+
+impl Source {
+    /// Refuses a node that is not one of the tasks that the graph was built from.
+    fn of(source: &mut Option<Self>, node: Node) -> CudaResult<&mut Self> {
+        let Some(source) = source else {
+            refuse!(NotSupported, "a graph that was captured or updated changes only by `update`");
+        };
+        source.graph.0.id.ensure_has(node).and_then(|()| source.plan.place(node))?;
+        Ok(source)
+    }
 }
 
 impl Graph {
@@ -45,7 +62,14 @@ impl Graph {
                 let driver = context.raw().enter_relaxed()?;
                 // SAFETY: the call writes one handle, and the log within its size.
                 parts.raw.with(|graph| unsafe {
-                    call!(driver.cuGraphInstantiate_v2(&mut raw, graph, failed, text, room))
+                    match parts.footprint.has_priorities {
+                        true => {
+                            call!(driver.cuGraphInstantiateWithFlags(&mut raw, graph, BY_PRIORITY))
+                        }
+                        false => {
+                            call!(driver.cuGraphInstantiate_v2(&mut raw, graph, failed, text, room))
+                        }
+                    }
                 })
             })
             .map_err(|error| {
@@ -56,13 +80,13 @@ impl Graph {
         let destroy = Release::new(Cost::Nothing, move |driver| unsafe {
             call!(driver.cuGraphExecDestroy(handle.get()))
         });
-        let source = |plan| Source { graph: self.clone(), plan };
+        let source = |plan| Source { graph: self.clone(), plan, disabled: HashSet::new() };
         Ok(GraphExec {
             handle,
             executable: resource(context, Record::default(), |context, replays| {
                 context.retire(replays, destroy);
             }),
-            footprint: parts.footprint.clone().into(),
+            footprint: parts.footprint.clone(),
             source: parts.plan.clone().map(source),
             half_updated: false,
         })
@@ -80,6 +104,11 @@ impl GraphExec {
         self.handle.get()
     }
 
+    /// The memory that its replays keep alive.
+    pub fn memory(&self) -> GraphMemory {
+        GraphMemory::of(&self.footprint)
+    }
+
     /// Makes later replays do what `graph` does, and lets go of what only the old work used.
     ///
     /// It gives `true` if that was done in place, which is cheap, and needs the same nodes and
@@ -87,6 +116,12 @@ impl GraphExec {
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> CudaResult<bool> {
         self.used().admit(graph.context())?;
+        // The driver would keep these as they are.
+        if self.footprint.has_priorities != graph.0.footprint.has_priorities
+            || self.source.as_ref().is_some_and(|source| !source.disabled.is_empty())
+        {
+            return graph.instantiate().map(|new| *self = new).map(|()| false);
+        }
         let driver = self.context().raw().enter_relaxed()?;
         let (mut node, mut why) = (ptr::null_mut(), CUgraphExecUpdateResult(0));
         // SAFETY: we have both to ourselves, and the call leaves queued replays as they are.
@@ -94,7 +129,7 @@ impl GraphExec {
             call!(driver.cuGraphExecUpdate(self.as_raw(), raw, &mut node, &mut why))
         });
         if updated.is_ok() {
-            (self.footprint, self.source) = (graph.0.footprint.clone().into(), None);
+            (self.footprint, self.source) = (graph.0.footprint.clone(), None);
             self.half_updated = false;
         } else {
             // The other reasons are differences, which the driver finds before it changes anything.
@@ -116,23 +151,36 @@ impl GraphExec {
     pub fn set(&mut self, node: Node, task: Task) -> CudaResult<()> {
         let (exec, context) = (self.as_raw(), self.executable.context());
         let driver = context.raw().enter_relaxed()?;
-        let Some(Source { graph, plan }) = &mut self.source else {
-            refuse!(NotSupported, "a graph that was captured or updated changes only by `update`");
-        };
-        graph.0.id.ensure_has(node)?;
+        let Source { graph, plan, .. } = Source::of(&mut self.source, node)?;
+        let claims = Claim::all(task.footprint.uses());
         task.footprint.admit(context)?;
         plan.ensure_same_options(node, &task)?;
-        plan.ensure_ordered(node, &task.footprint)?;
+        plan.ensure_ordered(node, &claims)?;
         // SAFETY: the borrow keeps replays away, and the node is of the graph that is locked.
         graph.0.raw.with(|_| unsafe { task.set_in((&driver, context), exec, node) })?;
-        plan.replace(node, task.footprint);
-        self.footprint.take();
+        plan.replace(node, (task.footprint, claims), &mut self.footprint);
         Ok(())
     }
 
-    fn footprint(&self) -> &Footprint {
-        let gather = || self.source.as_ref().map(|source| source.plan.footprint());
-        self.footprint.get_or_init(|| gather().unwrap_or_default())
+    /// Switches a kernel, copy or fill node off or on for later replays, in a graph that
+    /// [`set`](Self::set) could change. It needs CUDA 11.7.
+    ///
+    /// A node that is off does nothing, but keeps its edges, and replays still count as using its
+    /// buffers.
+    #[doc(alias = "cuGraphNodeSetEnabled")]
+    pub fn set_enabled(&mut self, node: Node, is_enabled: bool) -> CudaResult<()> {
+        require(DriverVersion::new(11, 7), "switching a node")?;
+        let (exec, driver) = (self.as_raw(), self.executable.context().raw().enter_relaxed()?);
+        let Source { graph, disabled, .. } = Source::of(&mut self.source, node)?;
+        if !matches!(node.kind(), NodeKind::Kernel | NodeKind::Copy | NodeKind::Fill) {
+            refuse!(NotSupported, "a {:?} node can't be switched off", node.kind());
+        }
+        // SAFETY: the borrow keeps replays away, and the node is of the graph that is locked.
+        graph.0.raw.with(|_| unsafe {
+            call!(driver.cuGraphNodeSetEnabled(exec, node.as_raw(), is_enabled.into()))
+        })?;
+        _ = if is_enabled { disabled.remove(&node) } else { disabled.insert(node) };
+        Ok(())
     }
 
     fn used(&self) -> Use<'_> {
@@ -153,10 +201,10 @@ impl Stream {
         if graph.half_updated {
             refuse!(IllegalState, "the graph's last update failed half-way: update it again");
         }
-        let footprint = graph.footprint();
+        let footprint = &graph.footprint;
         let uses = iter::once(graph.used()).chain(footprint.uses());
         // SAFETY: all that the graph uses is alive, and the stream is behind its earlier uses.
-        self.submit(Op::Blocking, uses, |driver| unsafe {
+        self.submit_with_tables(Op::Blocking, uses, |driver| unsafe {
             footprint.awaited.iter().try_for_each(|event| event.precede(driver, self.as_raw()))?;
             call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
         })?;

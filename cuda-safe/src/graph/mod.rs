@@ -2,12 +2,15 @@
 
 mod builder;
 mod capture;
+mod condition;
 mod exec;
 mod hazards;
 mod node;
 mod plan;
+mod ranges;
 mod raw;
 mod task;
+mod temporaries;
 
 use std::ffi::CString;
 use std::fmt;
@@ -18,16 +21,18 @@ use cuda_sys::CUgraph;
 
 pub use builder::GraphBuilder;
 pub use exec::GraphExec;
-use hazards::Hazards;
+use hazards::{Claim, Hazards, Steps};
 use node::GraphId;
 pub use node::{Node, NodeKind};
 use plan::Plan;
 use raw::RawGraph;
-pub use task::Task;
+pub use task::{AsTask, Task};
+pub use temporaries::Temporaries;
 
 use crate::context::Context;
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaError, CudaResult, call, refuse};
 use crate::order::Footprint;
+use crate::runs::Runs;
 use crate::stream::Stream;
 
 /// Work and the order in it, [captured](Stream::capture) or [built](GraphBuilder), to
@@ -50,6 +55,26 @@ use crate::stream::Stream;
 #[doc(alias = "CUgraph", alias = "cuGraphDestroy")]
 pub struct Graph(Arc<Parts>);
 
+/// The memory that a graph keeps alive, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GraphMemory {
+    /// The pages behind its temporaries, which other graphs may [share](Temporaries).
+    pub temporaries: usize,
+    /// What it uses of all other buffers, less those that it reaches through a
+    /// [`PointerTable`](crate::PointerTable). A capture's first 2 MiB of allocations count here.
+    pub buffers: usize,
+}
+
+impl GraphMemory {
+    fn of(footprint: &Footprint) -> Self {
+        let mut used = Runs::default();
+        footprint.uses().filter(|it| it.address != 0).for_each(|it| used.insert(it.addresses()));
+        let buffers = used.iter().map(|run| run.len()).sum();
+        Self { temporaries: temporaries::shared_bytes(footprint), buffers }
+    }
+}
+
 struct Parts {
     raw: RawGraph,
     id: GraphId,
@@ -65,17 +90,35 @@ impl Stream {
     ///
     /// - Buffers order the graph's nodes as they order streams. Work from before the capture is
     ///   waited for by each replay.
-    /// - A buffer allocated inside is ordinary memory, which the graph shares. It may leave the
-    ///   closure, and holds unspecified values until a replay, unless it is `zeroed`.
+    /// - A buffer that is allocated and dropped inside gives its memory to later ones. One that is
+    ///   still alive at the end keeps memory of its own, with unspecified values until a replay,
+    ///   unless it is `zeroed`. Until then, only this capture's work may use it.
     /// - What would wait for captured work is refused, and leaves the capture intact: a copy of a
     ///   slice, a blocking call, a guard on memory that the capture has used, a `synchronize` of
     ///   its streams or of the context. So is another thread's work on those streams.
     /// - After an error or a panic, the streams are as they were before.
     #[doc(alias = "cuStreamBeginCapture", alias = "cuStreamEndCapture")]
     pub fn capture(&self, work: impl FnOnce(&Self) -> CudaResult<()>) -> CudaResult<Graph> {
-        let (raw, footprint) = capture::capture(self, work)?;
-        let (id, context) = (GraphId::new(), self.context().clone());
-        Ok(Graph(Arc::new(Parts { raw, id, footprint, plan: None, context })))
+        self.capture_with(work).map(|(graph, ())| graph)
+    }
+
+    /// As [`capture`](Self::capture), for work that gives a value, or has an error type of its own.
+    ///
+    /// ```no_run
+    /// # use cuda_safe::prelude::*;
+    /// # type Error = Box<dyn std::error::Error>;
+    /// # fn forward(_: &Stream) -> Result<DeviceBuffer<f32>, Error> { unimplemented!() }
+    /// # fn run(stream: &Stream) -> Result<(), Error> {
+    /// let (graph, logits) = stream.capture_with(forward)?;
+    /// stream.replay(&graph.instantiate()?)?;
+    /// println!("{:?}", logits.to_vec()?);
+    /// # Ok(()) }
+    /// ```
+    pub fn capture_with<T, E: From<CudaError>>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, E>,
+    ) -> Result<(Graph, T), E> {
+        Temporaries::new(self.context()).capture(self, work)
     }
 }
 
@@ -88,6 +131,11 @@ impl Graph {
     /// The driver's handle, which only one thread may use at a time.
     pub fn as_raw(&self) -> CUgraph {
         self.0.raw.as_raw()
+    }
+
+    /// The memory that it keeps alive.
+    pub fn memory(&self) -> GraphMemory {
+        GraphMemory::of(&self.0.footprint)
     }
 
     /// Writes a description for Graphviz. It needs CUDA 11.3.

@@ -55,6 +55,8 @@ pub enum NodeKind {
     Empty,
     /// It records an event.
     RecordEvent,
+    /// It runs its body if, or while, a word is not zero.
+    Conditional,
     /// Something else, which foreign work queued.
     Other,
 }
@@ -134,6 +136,7 @@ fn kind(driver: &Driver, node: CUgraphNode) -> CudaResult<NodeKind> {
         CUgraphNodeType::CU_GRAPH_NODE_TYPE_GRAPH => NodeKind::Child,
         CUgraphNodeType::CU_GRAPH_NODE_TYPE_EMPTY => NodeKind::Empty,
         CUgraphNodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD => NodeKind::RecordEvent,
+        CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL => NodeKind::Conditional,
         _ => NodeKind::Other,
     })
 }

@@ -32,7 +32,10 @@ impl RawGraph {
     /// Runs calls on the graph or its nodes, while no other thread does.
     pub(super) fn with<R>(&self, work: impl FnOnce(CUgraph) -> CudaResult<R>) -> CudaResult<R> {
         if self.is_spoilt {
-            refuse!(IllegalState, "the driver kept a node that it refused: build the graph again");
+            refuse!(
+                IllegalState,
+                "the graph has part of a node that was refused: build the graph again"
+            );
         }
         let _in_use = lock(&self.in_use);
         work(self.as_raw())

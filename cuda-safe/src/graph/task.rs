@@ -8,10 +8,11 @@ use cuda_sys::{
     CUgraphNode, Driver,
 };
 
+use super::condition::Condition;
 use super::{Graph, Node, NodeKind};
 use crate::context::Context;
 use crate::error::{CudaResult, call, refuse};
-use crate::kernel::{Function, KernelArgs, Launch, LaunchOptions, StoredLaunch};
+use crate::kernel::{Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, Target};
 use crate::memory::{Buffer, BufferMut, describe_copy, fill_pattern};
 use crate::order::{Access, Footprint, Use};
 use crate::stream::host_function;
@@ -30,6 +31,8 @@ enum Work {
     Fill(CUDA_MEMSET_NODE_PARAMS),
     Host(CUDA_HOST_NODE_PARAMS),
     Child(Graph),
+    /// The task is the body.
+    Conditional(Box<(Condition, Task)>),
     Empty,
 }
 
@@ -40,16 +43,16 @@ unsafe impl Sync for Task {}
 
 impl Task {
     /// A launch, as by [`Stream::launch`](crate::Stream::launch), with no
-    /// [priority](Launch::priority) or [early start](Launch::early_start).
+    /// [early start](Launch::early_start).
     ///
     /// # Safety
     ///
     /// As there, for every replay.
     #[doc(alias = "cuGraphAddKernelNode")]
-    pub unsafe fn launch(
+    pub unsafe fn launch<K>(
         function: &Function,
         launch: Launch<'_>,
-        args: impl KernelArgs,
+        args: impl KernelArgs<K>,
     ) -> CudaResult<Self> {
         let (launch, footprint) = StoredLaunch::new(function, launch, args)?;
         Ok(Self { work: Work::Kernel(Box::new(launch)), footprint })
@@ -112,6 +115,12 @@ impl Task {
         Self { work: Work::Empty, footprint: Footprint::default() }
     }
 
+    pub(super) fn conditional(condition: Condition, body: &Graph) -> CudaResult<Self> {
+        let (body, mut footprint) = (Self::child(body), condition.footprint()?);
+        footprint.absorb(&body.footprint);
+        Ok(Self { work: Work::Conditional(Box::new((condition, body))), footprint })
+    }
+
     pub(super) fn options(&self) -> LaunchOptions {
         match &self.work {
             Work::Kernel(launch) => launch.options(),
@@ -126,6 +135,7 @@ impl Task {
             Work::Fill(_) => NodeKind::Fill,
             Work::Host(_) => NodeKind::Host,
             Work::Child(_) => NodeKind::Child,
+            Work::Conditional(_) => NodeKind::Conditional,
             Work::Empty => NodeKind::Empty,
         }
     }
@@ -139,6 +149,7 @@ impl Task {
         graph: CUgraph,
         after: &[CUgraphNode],
     ) -> CudaResult<CUgraphNode> {
+        let (within, place) = ((driver, context), (graph, after));
         let (mut node, context) = (ptr::null_mut(), context.as_raw());
         let (out, count) = (&raw mut node, after.len());
         let after = if count == 0 { ptr::null() } else { after.as_ptr() };
@@ -166,6 +177,7 @@ impl Task {
                 Work::Child(child) => child.0.raw.with(|child| {
                     call!(driver.cuGraphAddChildGraphNode(out, graph, after, count, child))
                 }),
+                Work::Conditional(parts) => return parts.0.add_around(&parts.1, within, place),
                 Work::Empty => call!(driver.cuGraphAddEmptyNode(out, graph, after, count)),
             }
         }?;
@@ -210,6 +222,27 @@ impl Task {
                 }
                 _ => refuse!(NotSupported, "a {kind:?} node has no arguments: update the graph"),
             }
+        }
+    }
+}
+
+/// Makes a task of a declared kernel's call.
+pub struct AsTask;
+
+impl Target for AsTask {
+    type Output = Task;
+
+    unsafe fn take<K>(
+        self,
+        function: &Function,
+        launch: Launch<'_>,
+        args: impl KernelArgs<K>,
+    ) -> CudaResult<Task> {
+        // SAFETY: the contract is the same.
+        if launch.is_empty() {
+            Ok(Task::empty())
+        } else {
+            unsafe { Task::launch(function, launch, args) }
         }
     }
 }

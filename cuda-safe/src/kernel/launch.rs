@@ -1,12 +1,13 @@
 //! The one launch path.
 
-use std::ffi::c_void;
 use std::{iter, slice};
 
-use super::args::Arg;
+use cuda_sys::Driver;
+
+use super::args::Packed;
 use super::{Function, KernelArgs, LaunchOptions, limits};
 use crate::error::{CudaResult, refuse};
-use crate::order::{Op, Use};
+use crate::order::{Op, Use, if_capturing};
 use crate::stream::Stream;
 
 /// The extent of a grid or a block. It is made from a number, a pair or a triple.
@@ -108,6 +109,12 @@ impl<'a> Launch<'a> {
         self
     }
 
+    /// Whether its grid has no blocks.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.grid.axes().iter().any(|&(_, blocks)| blocks == 0)
+    }
+
     /// Its shape and options alone.
     pub(super) fn without_uses(&self) -> Launch<'static> {
         let Self { grid, block, shared_bytes, options, .. } = *self;
@@ -116,16 +123,16 @@ impl<'a> Launch<'a> {
 
     /// Checks the arguments, readies the kernel, and gives every use that the launch makes.
     #[inline(always)]
-    pub(crate) fn prepare(
-        &'a self,
-        function: &'a Function,
-        args: &'a [Arg<'a>],
-    ) -> CudaResult<Uses<'a>> {
-        if let Some(sizes) = function.parameter_sizes()
-            && (sizes.len() != args.len()
-                || iter::zip(sizes, args).any(|(&size, arg)| size != arg.size()))
+    pub(super) fn prepare<'u>(
+        &'u self,
+        function: &'u Function,
+        sizes: &[usize],
+        uses: &'u [Use<'u>],
+    ) -> CudaResult<Uses<'u>> {
+        if let Some(wanted) = function.parameter_sizes()
+            && (wanted.len() != sizes.len() || iter::zip(wanted, sizes).any(|(a, b)| a != b))
         {
-            mismatch(function.name(), sizes, args)?;
+            mismatch(function.name(), wanted, sizes)?;
         }
         function.allow_shared(self.shared_bytes).map_err(|e| limits::explain(e, function, self))?;
         if !self.options.is_plain() {
@@ -138,19 +145,15 @@ impl<'a> Launch<'a> {
                 "a launch takes {MOST_LISTS} lists of uses, not {count}: join them"
             );
         };
-        Ok(Uses {
-            module: Some(function.module_use()),
-            args: args.iter(),
-            more: lists.iter().copied().flatten(),
-        })
+        Ok(Uses { list: uses.iter(), more: lists })
     }
 }
 
 /// The uses of a launch, in less code than a chain of the standard adapters takes.
-pub(crate) struct Uses<'a> {
-    module: Option<Use<'a>>,
-    args: slice::Iter<'a, Arg<'a>>,
-    more: iter::Flatten<iter::Copied<slice::Iter<'a, &'a [Use<'a>]>>>,
+#[derive(Clone)]
+pub(super) struct Uses<'a> {
+    list: slice::Iter<'a, Use<'a>>,
+    more: &'a [&'a [Use<'a>]],
 }
 
 impl<'a> Iterator for Uses<'a> {
@@ -158,21 +161,21 @@ impl<'a> Iterator for Uses<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Use<'a>> {
-        for arg in &mut self.args {
-            if let Some(used) = arg.used() {
-                return Some(used);
+        loop {
+            match self.list.next() {
+                Some(used) => return Some(*used),
+                None => self.list = self.more.split_off_first()?.iter(),
             }
         }
-        self.module.take().or_else(|| self.more.next().copied())
     }
 }
 
 #[cold]
-fn mismatch(name: &str, sizes: &[usize], args: &[Arg<'_>]) -> CudaResult<()> {
+fn mismatch(name: &str, sizes: &[usize], args: &[usize]) -> CudaResult<()> {
     let (wanted, given) = (sizes.len(), args.len());
     for (index, (size, arg)) in iter::zip(sizes, args).enumerate() {
-        if wanted == given && *size != arg.size() {
-            let (arg, number) = (arg.size(), index + 1);
+        if wanted == given && size != arg {
+            let number = index + 1;
             refuse!(
                 InvalidValue,
                 "parameter {number} of the kernel `{name}` has {size} bytes, and its argument {arg}"
@@ -190,7 +193,8 @@ fn mismatch(name: &str, sizes: &[usize], args: &[Arg<'_>]) -> CudaResult<()> {
 }
 
 impl Stream {
-    /// Queues a kernel, behind the work on other streams that its arguments need.
+    /// Queues a kernel, behind the work on other streams that its arguments need. This is the general
+    /// form: a kernel that is [declared](crate::kernel!) is called with no `unsafe`.
     ///
     /// ```no_run
     /// # use cuda_safe::prelude::*;
@@ -201,7 +205,8 @@ impl Stream {
     /// # }
     /// ```
     ///
-    /// From CUDA 12.4, the number and the sizes of the arguments are checked against the kernel.
+    /// The number and the sizes of the arguments are checked against the kernel's, if those
+    /// [are known](Function::parameter_sizes).
     ///
     /// # Safety
     ///
@@ -210,45 +215,47 @@ impl Stream {
     /// with an [early start](Launch::early_start) owes more.
     #[doc(alias = "cuLaunchKernel")]
     #[inline]
-    pub unsafe fn launch(
+    pub unsafe fn launch<K>(
         &self,
         function: &Function,
         launch: Launch<'_>,
-        args: impl KernelArgs,
+        args: impl KernelArgs<K>,
     ) -> CudaResult<()> {
         // SAFETY: the contract is the same.
-        args.with(|args, pointers| unsafe { self.launch_any(function, &launch, args, pointers) })
+        args.pack(|args| unsafe { self.launch_packed(function, &launch, args) })
     }
 
     /// # Safety
     ///
-    /// As for [`launch`](Self::launch), and the `pointers` are to the arguments.
-    #[inline(always)]
-    unsafe fn launch_any<'a>(
+    /// As for [`launch`](Self::launch).
+    unsafe fn launch_packed<'a>(
         &self,
         function: &'a Function,
-        launch: &'a Launch<'a>,
-        args: &'a [Arg<'a>],
-        pointers: &mut [*mut c_void],
+        launch: &Launch<'_>,
+        Packed { pointers, sizes, uses: given }: Packed<'_, 'a>,
     ) -> CudaResult<()> {
-        let uses = launch.prepare(function, args)?;
+        given.add(function.module_use());
+        let (uses, pointers) =
+            (launch.prepare(function, sizes, &given.list)?, pointers.as_mut_ptr());
         if launch.options.cooperative {
             launch.check_share(function, self)?;
         }
-        self.submit(
-            Op::Bare,
-            uses,
-            #[inline(always)]
-            move |driver| {
-                let (stream, pointers) = ((driver, self.as_raw()), pointers.as_mut_ptr());
-                // SAFETY: the caller vouches for the kernel and the pointers.
-                let issue = || unsafe { launch.issue(stream, function, pointers) };
-                self.context()
-                    .raw()
-                    .or_when_current(issue)
-                    .map_err(|error| limits::explain(error, function, launch))
-            },
-        )?;
+        let work = move |driver: &Driver| {
+            // SAFETY: the caller vouches for the kernel, and the pointers are to its arguments.
+            let issue = || unsafe { launch.issue((driver, self.as_raw()), function, pointers) };
+            let issued = self.context().raw().or_when_current(issue);
+            issued.map_err(|error| limits::explain(error, function, launch))
+        };
+        match given.has_tables {
+            true => self.submit_with_tables(Op::Bare, uses, work),
+            false => self.submit(Op::Bare, uses, work),
+        }?;
+        if launch.options.priority.is_some() {
+            if_capturing(|capture| {
+                capture.note_priority();
+                Ok(())
+            });
+        }
         self.check_queued(|| format!("the kernel `{}`", function.name()))
     }
 }

@@ -5,6 +5,8 @@ mod binary;
 #[cfg(feature = "cache")]
 mod cache;
 mod catalog;
+#[allow(missing_docs, reason = "what only the macro names is public, but hidden")]
+mod declared;
 mod function;
 mod image;
 mod jit;
@@ -18,13 +20,15 @@ mod multi;
 mod occupancy;
 mod options;
 mod stored;
+mod table;
 mod target;
 mod tensor_map;
 
-pub(crate) use args::{Arg, ToArg};
-pub use args::{KernelArg, KernelArgs};
+pub use args::KernelArgs;
 #[cfg(feature = "cache")]
 pub use cache::{CacheStats, CudaSource, PtxCache};
+pub(crate) use declared::Target;
+pub use declared::{Exact, SignatureCheck, SliceArg, SliceArgMut, expansion};
 pub use function::{Function, FunctionAttribute};
 pub use image::Image;
 pub use jit::{Fallback, JitOptions};
@@ -36,6 +40,7 @@ pub use module::Module;
 pub use occupancy::{BlockSize, Occupancy, OccupancyLimit};
 pub(crate) use options::LaunchOptions;
 pub(crate) use stored::StoredLaunch;
+pub use table::PointerTable;
 pub use target::JitTarget;
 pub use tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,

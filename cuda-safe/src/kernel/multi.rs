@@ -58,10 +58,10 @@ impl Stream {
     /// As for [`launch`](Self::launch), for each part. Parts that share memory order their own
     /// accesses to it.
     #[doc(alias = "cuLaunchCooperativeKernelMultiDevice")]
-    pub unsafe fn launch_on_devices<'f>(
+    pub unsafe fn launch_on_devices<'f, K>(
         &self,
         launch: Launch<'_>,
-        parts: impl IntoIterator<Item = (&'f Function, impl KernelArgs)>,
+        parts: impl IntoIterator<Item = (&'f Function, impl KernelArgs<K>)>,
     ) -> CudaResult<()> {
         refuse_in_capture("a launch on several devices")?;
         if (LaunchOptions { cooperative: false, ..launch.options }) != LaunchOptions::default() {
@@ -73,6 +73,9 @@ impl Stream {
         let (launch, mut stored) = (launch.cooperative(), Vec::new());
         for (function, args) in parts {
             let (kernel, footprint) = StoredLaunch::new(function, launch, args)?;
+            if footprint.uses().any(|used| used.is_of_a_table()) {
+                refuse!(NotSupported, "a launch on several devices can't take a `PointerTable`");
+            }
             stored.push((function, kernel, footprint));
         }
         let functions: Vec<_> = stored.iter().map(|part| part.0).collect();

@@ -62,7 +62,8 @@ impl Launch<'_> {
     }
 
     /// A priority in place of the stream's: lower goes first, and one out of range is clamped. It
-    /// needs CUDA 12.0. A graph refuses it, since a replay has the priority of its stream.
+    /// needs CUDA 12.0. In a graph that has such a launch, no kernel takes the priority of the replay's
+    /// stream: the others have that of the stream that they were captured on, or the default.
     ///
     /// ```no_run
     /// # use cuda_safe::prelude::*;
@@ -206,12 +207,6 @@ impl Launch<'_> {
 
     /// Refuses what a graph can't hold, or would only refuse once it is ruined.
     pub(super) fn check_for_graph(&self, function: &Function) -> CudaResult<()> {
-        if self.options.priority.is_some() {
-            refuse!(
-                NotSupported,
-                "a kernel in a graph has no priority of its own: replay on a stream that has it"
-            );
-        }
         if self.options.early_start {
             require(DriverVersion::new(12, 3), "an early start in a graph")?;
         }

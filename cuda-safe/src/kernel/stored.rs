@@ -1,10 +1,11 @@
 //! A launch that is kept for a graph's node, with its own copy of the arguments.
 
 use std::ffi::c_void;
-use std::ptr;
+use std::{iter, ptr, slice};
 
 use cuda_sys::{CUDA_KERNEL_NODE_PARAMS_v1, CUgraphNode, Driver};
 
+use super::args::Packed;
 use super::{Function, KernelArgs, Launch, LaunchOptions, limits};
 use crate::error::{CudaResult, call, refuse};
 use crate::order::Footprint;
@@ -17,20 +18,26 @@ pub(crate) struct StoredLaunch {
 
 impl StoredLaunch {
     /// Checks the launch, and gives it with all that it uses.
-    pub(crate) fn new(
+    pub(crate) fn new<K>(
         function: &Function,
         launch: Launch<'_>,
-        args: impl KernelArgs,
+        args: impl KernelArgs<K>,
     ) -> CudaResult<(Self, Footprint)> {
-        args.with(|args, _| {
-            let footprint = launch.prepare(function, args)?.collect();
+        args.pack(|Packed { pointers, sizes, uses }| {
+            uses.add(function.module_use());
+            let mut footprint: Footprint = launch.prepare(function, sizes, &uses.list)?.collect();
+            footprint.has_priorities = launch.options.priority.is_some();
             if launch.options.early_start {
                 refuse!(NotSupported, "a task can't have an early start: capture the launch");
             }
             launch
                 .check_for_graph(function)
                 .map_err(|error| error.during(format_args!("launching `{}`", function.name())))?;
-            let values = args.iter().map(|arg| arg.bytes().to_vec()).collect();
+            // SAFETY: each pointer is to a value of that size.
+            let copy = |(&at, &size): (&*mut c_void, _)| unsafe {
+                slice::from_raw_parts(at.cast(), size).to_vec()
+            };
+            let values = iter::zip(&*pointers, sizes).map(copy).collect();
             Ok((
                 Self { function: function.clone(), launch: launch.without_uses(), values },
                 footprint,

@@ -5,13 +5,14 @@ use std::ops::RangeBounds;
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
 
-use super::{ChunksMut, Part, Spanned, View, ViewMut};
+use super::argument::Implies;
+use super::{ChunksMut, KernelArg, Part, Spanned, View, ViewMut};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
 use crate::order::{Access, Use};
 
 /// Elements that the GPU can read: a buffer of any kind, or a view of one. It is sealed.
-pub trait Buffer: Spanned {
+pub trait Buffer: Spanned + for<'a> Implies<&'a Self, Is: KernelArg> {
     /// The type of its elements.
     type Elem: Pod;
 
@@ -124,7 +125,7 @@ pub trait BufferMut: Buffer + Writable {
 type Halves<'a, T> = (ViewMut<'a, T>, ViewMut<'a, T>);
 
 /// Seals [`BufferMut`], and marks the buffers that have it.
-pub trait Writable {}
+pub trait Writable: for<'a> Implies<&'a mut Self, Is: KernelArg> {}
 
 impl<B: Buffer + Writable> BufferMut for B {}
 

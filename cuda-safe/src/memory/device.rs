@@ -1,5 +1,6 @@
 //! Owned device memory.
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::alloc::Allocation;
 use super::span::Extent;
 use super::{Buffer, MemoryPool, Span, Spanned, Writable, bytes_of};
 use crate::error::{CudaResult, Kept};
-use crate::order::{self, Op, Resource};
+use crate::order::{self, Op, Resource, if_capturing};
 use crate::stream::Stream;
 
 /// Elements in the GPU's memory. Most of its methods are those of [`Buffer`] and
@@ -43,7 +44,13 @@ impl<T: Pod> DeviceBuffer<T> {
     #[doc(alias = "cuMemAlloc", alias = "cuMemAllocAsync")]
     #[inline]
     pub fn alloc(stream: &Stream, len: usize) -> CudaResult<Self> {
-        Ok(Self::new(Allocation::new(stream, bytes_of::<T>(len)?)?, len))
+        let (bytes, place) = (bytes_of::<T>(len)?, (&stream.queue, stream.context()));
+        match if_capturing(|capture| capture.allocate(place, bytes)).transpose()?.flatten() {
+            Some((resource, address)) => {
+                Ok(Self { resource, extent: Extent { address, len }, elements: PhantomData })
+            }
+            None => Ok(Self::new(Allocation::new(stream, bytes)?, len)),
+        }
     }
 
     /// As [`alloc`](Self::alloc), from a pool of your own.
@@ -52,11 +59,12 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(Self::new(Allocation::new_in(pool, stream, bytes_of::<T>(len)?)?, len))
     }
 
-    /// `len` elements, cleared in the order of `stream`. In a capture they are cleared now, and again
-    /// by each replay.
+    /// `len` elements, cleared in the order of `stream`. In a capture they are clear before the first
+    /// replay, and are cleared again by each.
     pub fn zeroed(stream: &Stream, len: usize) -> CudaResult<Self> {
         let mut buffer = Self::alloc(stream, len)?;
-        if stream.is_capturing() {
+        // A capture clears its own memory, when it ends.
+        if stream.is_capturing() && buffer.is_ordinary() {
             Stream::new(stream.context())?.fill_as(Op::Housekeeping, &mut buffer, T::zeroed())?;
         }
         stream.fill(&mut buffer, T::zeroed())?;
@@ -83,12 +91,27 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 
     /// Waits for the work that uses the memory, and hands it to the caller, who frees it with
-    /// `cuMemFree` or `cuMemFreeAsync` while the context lives. An empty buffer gives 0.
+    /// `cuMemFree` or `cuMemFreeAsync` while the context lives. An empty buffer gives 0. The elements of
+    /// one that was allocated in a capture may be moved for this, so use the address that it gives.
     pub fn into_raw(mut self) -> Result<CUdeviceptr, Kept<Self>> {
-        match order::disown(&mut self.resource) {
-            Ok(()) => Ok(self.extent.address),
-            Err(error) => Err(Kept::new(self, error)),
+        self.hand_over().map_err(|error| Kept::new(self, error))
+    }
+
+    fn hand_over(&mut self) -> CudaResult<CUdeviceptr> {
+        order::disown(&mut self.resource)?;
+        if self.is_ordinary() {
+            return Ok(self.extent.address);
         }
+        let moved = self.context().blocking(|stream| {
+            let mut moved = Self::alloc(stream, self.len())?;
+            stream.copy(&mut moved, self).map(|()| moved)
+        });
+        moved?.hand_over()
+    }
+
+    /// Whether the driver's allocator gave its memory, and not a capture.
+    fn is_ordinary(&self) -> bool {
+        (&*self.resource as &dyn Any).is::<Allocation>()
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! Device and pinned memory, views of it, and the copies and fills that move data.
 
 mod alloc;
+mod argument;
 mod buffer;
 mod copy;
 mod device;
@@ -13,6 +14,8 @@ mod span;
 mod view;
 
 pub use alloc::MemoryPool;
+pub use argument::{ArgUses, ArgValue, KernelArg};
+pub(crate) use argument::{Itself, buffer_argument};
 pub(crate) use buffer::Writable;
 pub use buffer::{Buffer, BufferMut};
 pub(crate) use copy::describe_copy;

@@ -70,7 +70,7 @@ impl<'a, T: Pod> View<'a, T> {
         ReadGuard::new(self.span())
     }
 
-    pub(super) fn owning(Span { resource, extent }: Span<'_>) -> Self {
+    pub(crate) fn owning(Span { resource, extent }: Span<'_>) -> Self {
         Self { resource: Cow::Owned(Arc::clone(resource)), extent, elements: PhantomData }
     }
 
@@ -149,7 +149,7 @@ impl<T: Pod> Buffer for ViewMut<'_, T> {
     type Elem = T;
 }
 
-impl<T> Writable for ViewMut<'_, T> {}
+impl<T: Pod> Writable for ViewMut<'_, T> {}
 
 impl<T> fmt::Debug for View<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,9 +6,9 @@ use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use cuda_sys::Driver;
+use cuda_sys::{CUdeviceptr, Driver};
 
-use super::{Queue, Use};
+use super::{Queue, Resource, Use};
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaResult, refuse};
 
@@ -27,6 +27,16 @@ pub(crate) trait Capture: Any {
         uses: &[Use<'_>],
         work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
     ) -> CudaResult<()>;
+
+    /// The memory of a new buffer, and its address, unless it is to be an ordinary allocation.
+    fn allocate(
+        &mut self,
+        stream: (&Arc<Queue>, &Context),
+        bytes: usize,
+    ) -> CudaResult<Option<(Arc<dyn Resource>, CUdeviceptr)>>;
+
+    /// A launch has a priority of its own.
+    fn note_priority(&mut self);
 
     fn record(&mut self, stream: (&Arc<Queue>, &Context), event: &Arc<RawEvent>) -> CudaResult<()>;
 

@@ -1,6 +1,7 @@
 //! All that some stored work uses, kept alive, so that queuing it later is one use of all of it.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Access, Resource, Use};
@@ -17,26 +18,47 @@ pub(crate) struct Footprint {
     pub(crate) awaited: Vec<Arc<RawEvent>>,
     /// Events that the work records.
     pub(crate) recorded: Vec<Arc<RawEvent>>,
+    /// Some of its launches have priorities of their own.
+    pub(crate) has_priorities: bool,
+}
+
+fn key(resource: &Arc<dyn Resource>, access: Access) -> (usize, bool) {
+    (Arc::as_ptr(resource).addr(), access == Access::Write)
 }
 
 impl Footprint {
     pub(crate) fn add(&mut self, used: Use<'_>) {
-        let key = (Arc::as_ptr(used.resource).addr(), used.access == Access::Write);
-        let place = *self.places.entry(key).or_insert(self.held.len());
+        let place = *self.places.entry(key(used.resource, used.access)).or_insert(self.held.len());
         if place == self.held.len() {
             self.held.push((Arc::clone(used.resource), used.access, Runs::default()));
         }
         self.held[place].2.insert(used.addresses());
     }
 
+    /// Takes out a use that it has, less the addresses that are `kept`.
+    pub(crate) fn remove(&mut self, used: Use<'_>, kept: impl Iterator<Item = Range<usize>>) {
+        let Some(&place) = self.places.get(&key(used.resource, used.access)) else { return };
+        let runs = &mut self.held[place].2;
+        runs.remove(used.addresses());
+        kept.for_each(|addresses| runs.insert(addresses));
+        if runs.iter().next().is_none() {
+            self.places.remove(&key(used.resource, used.access));
+            self.held.swap_remove(place);
+            self.held
+                .get(place)
+                .inspect(|moved| _ = self.places.insert(key(&moved.0, moved.1), place));
+        }
+    }
+
     pub(crate) fn absorb(&mut self, other: &Self) {
         other.uses().for_each(|used| self.add(used));
         self.awaited.extend_from_slice(&other.awaited);
         self.recorded.extend_from_slice(&other.recorded);
+        self.has_priorities |= other.has_priorities;
     }
 
     /// One use for each run of bytes.
-    pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+    pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
         self.held.iter().flat_map(|(resource, access, runs)| {
             runs.iter().map(|run| Use {
                 is_stored: true,

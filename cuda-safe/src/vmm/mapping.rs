@@ -13,7 +13,7 @@ use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
 use crate::context::{Context, Cost, Patience, Release};
 use crate::device::{Device, host_location};
 use crate::error::{CudaResult, Kept, call, refuse};
-use crate::memory::{Buffer, Span, Spanned, Writable};
+use crate::memory::{Buffer, Span, Spanned, Writable, buffer_argument};
 use crate::order::{Located, Record, Resource, Use};
 use crate::runtime::when_allowed;
 
@@ -154,6 +154,8 @@ impl Buffer for Mapping {
 }
 
 impl Writable for Mapping {}
+
+buffer_argument!(for Mapping);
 
 impl fmt::Debug for Mapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,6 +4,7 @@
 mod elastic;
 mod grants;
 mod mapping;
+mod paged;
 mod physical;
 mod range;
 #[cfg(unix)]
@@ -15,6 +16,7 @@ pub use elastic::{
     VirtualMemoryPool, VirtualPoolUsage,
 };
 pub use mapping::Mapping;
+pub(crate) use paged::{Page, PagedRange};
 pub use physical::{PhysicalMemoryHandle, PhysicalOptions};
 pub use range::VirtualAddressRange;
 

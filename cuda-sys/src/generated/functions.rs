@@ -786,6 +786,31 @@ unsafe extern "C" {
         stream: CUstream,
         status: *mut CUstreamCaptureStatus,
     ) -> CUresult;
+    /// 12.3
+    pub fn cuStreamBeginCaptureToGraph(
+        stream: CUstream,
+        graph: CUgraph,
+        after: *const CUgraphNode,
+        edges: *const CUgraphEdgeData,
+        count: usize,
+        mode: CUstreamCaptureMode,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuStreamGetCaptureInfo_v2(
+        stream: CUstream,
+        status: *mut CUstreamCaptureStatus,
+        id: *mut cuuint64_t,
+        graph: *mut CUgraph,
+        after: *mut *const CUgraphNode,
+        count: *mut usize,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuStreamUpdateCaptureDependencies(
+        stream: CUstream,
+        after: *mut CUgraphNode,
+        count: usize,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult;
     /// 10.0
     pub fn cuGraphDestroy(graph: CUgraph) -> CUresult;
     /// 10.0
@@ -839,6 +864,22 @@ unsafe extern "C" {
         after: *const CUgraphNode,
         count: usize,
     ) -> CUresult;
+    /// 12.2
+    pub fn cuGraphAddNode(
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        after: *const CUgraphNode,
+        count: usize,
+        described: *mut CUgraphNodeParams,
+    ) -> CUresult;
+    /// 12.3
+    pub fn cuGraphConditionalHandleCreate(
+        handle: *mut CUgraphConditionalHandle,
+        graph: CUgraph,
+        context: CUcontext,
+        initial: ::core::ffi::c_uint,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult;
     /// 10.0
     pub fn cuGraphGetNodes(
         graph: CUgraph,
@@ -881,6 +922,18 @@ unsafe extern "C" {
         failed: *mut CUgraphNode,
         log: *mut ::core::ffi::c_char,
         capacity: usize,
+    ) -> CUresult;
+    /// 11.4
+    pub fn cuGraphInstantiateWithFlags(
+        exec: *mut CUgraphExec,
+        graph: CUgraph,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult;
+    /// 11.6
+    pub fn cuGraphNodeSetEnabled(
+        exec: CUgraphExec,
+        node: CUgraphNode,
+        enabled: ::core::ffi::c_uint,
     ) -> CUresult;
     /// 10.0
     pub fn cuGraphExecDestroy(exec: CUgraphExec) -> CUresult;

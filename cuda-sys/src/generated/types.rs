@@ -110,6 +110,7 @@ pub type CUtexObject = ::core::ffi::c_ulonglong;
 pub type CUsurfObject = ::core::ffi::c_ulonglong;
 pub type cuuint32_t = ::core::ffi::c_uint;
 pub type cuuint64_t = ::core::ffi::c_ulonglong;
+pub type CUgraphConditionalHandle = cuuint64_t;
 impl CUresult {
     pub const CUDA_SUCCESS: CUresult = CUresult(0);
     pub const CUDA_ERROR_INVALID_VALUE: CUresult = CUresult(1);
@@ -611,6 +612,14 @@ impl CUstreamCaptureStatus {
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUstreamCaptureStatus(pub ::core::ffi::c_uint);
+impl CUstreamUpdateCaptureDependencies_flags {
+    pub const CU_STREAM_SET_CAPTURE_DEPENDENCIES: CUstreamUpdateCaptureDependencies_flags = CUstreamUpdateCaptureDependencies_flags(
+        1,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUstreamUpdateCaptureDependencies_flags(pub ::core::ffi::c_uint);
 impl CUjit_option {
     pub const CU_JIT_MAX_REGISTERS: CUjit_option = CUjit_option(0);
     pub const CU_JIT_INFO_LOG_BUFFER: CUjit_option = CUjit_option(3);
@@ -655,6 +664,9 @@ impl CUfunction_attribute {
     );
     pub const CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: CUfunction_attribute = CUfunction_attribute(
         9,
+    );
+    pub const CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET: CUfunction_attribute = CUfunction_attribute(
+        10,
     );
     pub const CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH: CUfunction_attribute = CUfunction_attribute(
         11,
@@ -1104,10 +1116,30 @@ impl CUgraphNodeType {
     pub const CU_GRAPH_NODE_TYPE_EMPTY: CUgraphNodeType = CUgraphNodeType(5);
     pub const CU_GRAPH_NODE_TYPE_WAIT_EVENT: CUgraphNodeType = CUgraphNodeType(6);
     pub const CU_GRAPH_NODE_TYPE_EVENT_RECORD: CUgraphNodeType = CUgraphNodeType(7);
+    pub const CU_GRAPH_NODE_TYPE_CONDITIONAL: CUgraphNodeType = CUgraphNodeType(13);
 }
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUgraphNodeType(pub ::core::ffi::c_uint);
+impl CUgraphConditionalNodeType {
+    pub const CU_GRAPH_COND_TYPE_IF: CUgraphConditionalNodeType = CUgraphConditionalNodeType(
+        0,
+    );
+    pub const CU_GRAPH_COND_TYPE_WHILE: CUgraphConditionalNodeType = CUgraphConditionalNodeType(
+        1,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgraphConditionalNodeType(pub ::core::ffi::c_uint);
+impl CUgraphInstantiate_flags {
+    pub const CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY: CUgraphInstantiate_flags = CUgraphInstantiate_flags(
+        8,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUgraphInstantiate_flags(pub ::core::ffi::c_uint);
 impl CUgraphExecUpdateResult {
     pub const CU_GRAPH_EXEC_UPDATE_SUCCESS: CUgraphExecUpdateResult = CUgraphExecUpdateResult(
         0,
@@ -1708,6 +1740,113 @@ const _: () = {
     ][::core::mem::offset_of!(CUDA_KERNEL_NODE_PARAMS_v1, extra) - 48usize];
 };
 impl Default for CUDA_KERNEL_NODE_PARAMS_v1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUDA_CONDITIONAL_NODE_PARAMS {
+    pub handle: CUgraphConditionalHandle,
+    pub type_: CUgraphConditionalNodeType,
+    pub size: ::core::ffi::c_uint,
+    pub phGraph_out: *mut CUgraph,
+    pub ctx: CUcontext,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of CUDA_CONDITIONAL_NODE_PARAMS",
+    ][::core::mem::size_of::<CUDA_CONDITIONAL_NODE_PARAMS>() - 32usize];
+    [
+        "Alignment of CUDA_CONDITIONAL_NODE_PARAMS",
+    ][::core::mem::align_of::<CUDA_CONDITIONAL_NODE_PARAMS>() - 8usize];
+    [
+        "Offset of field: CUDA_CONDITIONAL_NODE_PARAMS::handle",
+    ][::core::mem::offset_of!(CUDA_CONDITIONAL_NODE_PARAMS, handle) - 0usize];
+    [
+        "Offset of field: CUDA_CONDITIONAL_NODE_PARAMS::type_",
+    ][::core::mem::offset_of!(CUDA_CONDITIONAL_NODE_PARAMS, type_) - 8usize];
+    [
+        "Offset of field: CUDA_CONDITIONAL_NODE_PARAMS::size",
+    ][::core::mem::offset_of!(CUDA_CONDITIONAL_NODE_PARAMS, size) - 12usize];
+    [
+        "Offset of field: CUDA_CONDITIONAL_NODE_PARAMS::phGraph_out",
+    ][::core::mem::offset_of!(CUDA_CONDITIONAL_NODE_PARAMS, phGraph_out) - 16usize];
+    [
+        "Offset of field: CUDA_CONDITIONAL_NODE_PARAMS::ctx",
+    ][::core::mem::offset_of!(CUDA_CONDITIONAL_NODE_PARAMS, ctx) - 24usize];
+};
+impl Default for CUDA_CONDITIONAL_NODE_PARAMS {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct CUgraphNodeParams {
+    pub type_: CUgraphNodeType,
+    pub reserved0: [::core::ffi::c_int; 3usize],
+    pub __bindgen_anon_1: CUgraphNodeParams__bindgen_ty_1,
+    pub reserved2: ::core::ffi::c_longlong,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub union CUgraphNodeParams__bindgen_ty_1 {
+    pub reserved1: [::core::ffi::c_longlong; 29usize],
+    pub conditional: CUDA_CONDITIONAL_NODE_PARAMS,
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of CUgraphNodeParams__bindgen_ty_1",
+    ][::core::mem::size_of::<CUgraphNodeParams__bindgen_ty_1>() - 232usize];
+    [
+        "Alignment of CUgraphNodeParams__bindgen_ty_1",
+    ][::core::mem::align_of::<CUgraphNodeParams__bindgen_ty_1>() - 8usize];
+    [
+        "Offset of field: CUgraphNodeParams__bindgen_ty_1::reserved1",
+    ][::core::mem::offset_of!(CUgraphNodeParams__bindgen_ty_1, reserved1) - 0usize];
+    [
+        "Offset of field: CUgraphNodeParams__bindgen_ty_1::conditional",
+    ][::core::mem::offset_of!(CUgraphNodeParams__bindgen_ty_1, conditional) - 0usize];
+};
+impl Default for CUgraphNodeParams__bindgen_ty_1 {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of CUgraphNodeParams",
+    ][::core::mem::size_of::<CUgraphNodeParams>() - 256usize];
+    [
+        "Alignment of CUgraphNodeParams",
+    ][::core::mem::align_of::<CUgraphNodeParams>() - 8usize];
+    [
+        "Offset of field: CUgraphNodeParams::type_",
+    ][::core::mem::offset_of!(CUgraphNodeParams, type_) - 0usize];
+    [
+        "Offset of field: CUgraphNodeParams::reserved0",
+    ][::core::mem::offset_of!(CUgraphNodeParams, reserved0) - 4usize];
+    [
+        "Offset of field: CUgraphNodeParams::reserved2",
+    ][::core::mem::offset_of!(CUgraphNodeParams, reserved2) - 248usize];
+};
+impl Default for CUgraphNodeParams {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

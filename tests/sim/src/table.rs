@@ -291,6 +291,8 @@ modelled! {
         exec: *mut CUgraphExec, graph: CUgraph, failed: *mut CUgraphNode, log: *mut c_char,
         capacity: usize
     );
+    cuGraphInstantiateWithFlags(exec: *mut CUgraphExec, graph: CUgraph, flags: u64);
+    cuGraphNodeSetEnabled(exec: CUgraphExec, node: CUgraphNode, enabled: u32);
     cuGraphExecDestroy(exec: CUgraphExec);
     cuGraphUpload(exec: CUgraphExec, stream: CUstream);
     cuGraphLaunch(exec: CUgraphExec, stream: CUstream);

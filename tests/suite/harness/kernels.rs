@@ -9,6 +9,7 @@ pub const PTX: &str = include_str!("../fixtures/kernels.ptx");
 
 pub(super) fn register() {
     cuda_safe_sim::register_scan();
+    super::declared::register();
     super::extras::register();
     // The simulator runs work as late as it may, which is a stall already.
     register_kernel("spin", |_| ());

@@ -1,6 +1,7 @@
 //! Runs the tests one at a time, each under the same checks, some in a process of their own.
 
 mod census;
+pub mod declared;
 mod extras;
 mod heap;
 mod kernels;

@@ -14,6 +14,7 @@ use cuda_sys::{CUdeviceptr, CUtensorMap};
 pub use builder::TensorMapBuilder;
 pub use kinds::{Interleave, L2Promotion, Swizzle, TensorElement};
 
+use crate::memory::{ArgUses, ArgValue, KernelArg};
 use crate::order::{Access, Resource, Use};
 
 /// A description of a tensor in a buffer, for a kernel's `cp.async.bulk.tensor`. It needs CUDA 12.0
@@ -55,18 +56,27 @@ impl TensorMap {
     pub fn as_raw(&self) -> &CUtensorMap {
         &self.raw
     }
-
-    #[inline]
-    pub(super) fn encoded(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.raw.opaque)
-    }
-
-    #[inline]
-    pub(super) fn used(&self, writes: bool) -> Use<'_> {
-        let access = if writes { Access::Write } else { Access::Read };
-        Use { is_stored: true, ..Use::new(&self.resource, access, (self.address, self.bytes)) }
-    }
 }
+
+macro_rules! map_arguments {
+    ($($access:ident for $argument:ty),*) => {$(
+        // SAFETY: the map reaches only the bytes that it spans.
+        unsafe impl KernelArg for $argument {
+            #[inline]
+            fn value(&self) -> ArgValue<'_> {
+                ArgValue::borrowed(&self.raw.opaque)
+            }
+
+            #[inline]
+            fn uses<'a>(&'a self, uses: &mut ArgUses<'a>) {
+                let used = Use::new(&self.resource, Access::$access, (self.address, self.bytes));
+                uses.add(Use { is_stored: true, ..used });
+            }
+        }
+    )*};
+}
+
+map_arguments!(Read for &TensorMap, Read for &TensorMapMut, Write for &mut TensorMapMut);
 
 impl Deref for TensorMapMut {
     type Target = TensorMap;

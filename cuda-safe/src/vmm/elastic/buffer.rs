@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::context::Patience;
 use crate::device::Device;
 use crate::error::{CudaResult, refuse};
-use crate::memory::{Buffer, Span, Spanned, Writable, bytes_of};
+use crate::memory::{Buffer, Span, Spanned, Writable, buffer_argument, bytes_of};
 use crate::runtime::is_forked;
 use crate::util::lock;
 use crate::vmm::MemoryAccess;
@@ -145,6 +145,12 @@ impl<T: Pod> VirtualBuffer<T> {
         self.owner.set_peer_access(peer, access)
     }
 
+    /// A function that gives its size in bytes, whenever it is called.
+    pub(crate) fn bytes_now(&self) -> impl Fn() -> usize + Send + Sync + use<T> {
+        let space = Arc::clone(&self.owner.space);
+        move || lock(&space.usable).iter().next().map_or(0, |all| all.end)
+    }
+
     /// The bytes that should have memory, which is also told to the thread.
     #[inline]
     fn aim(&self) -> usize {
@@ -183,6 +189,8 @@ impl<T: Pod> Buffer for VirtualBuffer<T> {
 }
 
 impl<T: Pod> Writable for VirtualBuffer<T> {}
+
+buffer_argument!(<T> for VirtualBuffer<T>);
 
 impl<T: Pod> fmt::Debug for VirtualBuffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

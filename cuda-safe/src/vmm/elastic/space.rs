@@ -184,10 +184,13 @@ impl Space {
     /// Refuses bytes that are not all usable.
     pub(super) fn ensure_backed(&self, address: CUdeviceptr, bytes: usize) -> CudaResult<()> {
         let start = (address - self.address()) as usize;
-        if let Some(hole) = lock(&self.usable).hole(&(start..start + bytes)) {
+        let usable = lock(&self.usable);
+        if let Some(hole) = usable.hole(&(start..start + bytes)) {
+            let (base, has) = (self.address(), usable.iter().map(|run| run.len()).sum::<usize>());
             refuse!(
                 NotMapped,
-                "{bytes} bytes at offset {start} are needed, and offset {hole} has no memory"
+                "{bytes} bytes at offset {start} of the memory at {base:#x} are needed, but it now \
+                 has {has} bytes, and offset {hole} has no memory"
             );
         }
         Ok(())

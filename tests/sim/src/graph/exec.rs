@@ -1,9 +1,10 @@
 //! Instantiated graphs. A launch queues a copy of each node, behind its dependencies only.
 
+use std::collections::BTreeSet;
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use cuda_sys::{CUgraphExec, CUgraphNode};
+use cuda_sys::{CUgraphExec, CUgraphInstantiate_flags, CUgraphNode};
 
 use super::{Graph, Work};
 use crate::abi::{Out, write_text};
@@ -16,6 +17,8 @@ pub struct Exec {
     pub(super) graph: Arc<Graph>,
     /// Its latest launch.
     launched: Clock,
+    /// The places of the nodes that are switched off.
+    disabled: BTreeSet<usize>,
 }
 
 impl State {
@@ -70,7 +73,10 @@ impl State {
         let (stream, context) = self.stream(stream)?;
         self.no_other_current(context)?;
         let exec = self.exec(exec)?;
-        let (graph, launched) = (exec.graph.clone(), exec.launched.clone());
+        let (mut graph, launched) = (exec.graph.clone(), exec.launched.clone());
+        for &place in &exec.disabled {
+            Arc::make_mut(&mut graph).nodes[place].work = Work::Empty;
+        }
         self.not_capturing(stream)?;
         self.check_handles(&graph)?;
         self.follow_legacy_rules(stream)?;
@@ -92,8 +98,30 @@ impl State {
         let graph = Arc::new(self.graph(graph)?.clone());
         self.check_handles(&graph)?;
         let id = self.new_id();
-        self.execs.insert(id, Exec { graph, launched: Clock::default() });
+        self.execs
+            .insert(id, Exec { graph, launched: Clock::default(), disabled: BTreeSet::new() });
         out.put(id.raw())
+    }
+
+    /// Priorities only permit another schedule.
+    pub fn cuGraphInstantiateWithFlags(
+        &mut self,
+        out: Out<CUgraphExec>,
+        graph: Id,
+        flags: u64,
+    ) -> Status {
+        let priorities = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        require(flags & !u64::from(priorities.0) == 0, NOT_SUPPORTED)?;
+        // SAFETY: there is no log.
+        unsafe { self.cuGraphInstantiate_v2(out, graph, None, std::ptr::null_mut(), 0) }
+    }
+
+    pub fn cuGraphNodeSetEnabled(&mut self, exec: Id, node: Id, enabled: u32) -> Status {
+        let (place, exec) = (self.node(node)?.1, self.exec(exec)?);
+        let found = exec.graph.nodes.get(place).filter(|found| found.id == node);
+        valid(found.is_some_and(|node| matches!(node.work, Work::Op { context: Some(_), .. })))?;
+        _ = if enabled == 0 { exec.disabled.insert(place) } else { exec.disabled.remove(&place) };
+        Ok(())
     }
 
     pub fn cuGraphExecDestroy(&mut self, id: Id) -> Status {

@@ -1,5 +1,7 @@
 //! Replaying, updating and hand-building graphs.
 
+mod changes;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::{fs, mem, thread};
@@ -14,7 +16,7 @@ use crate::vmm::{mapped, page};
 const N: usize = 1024;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let own = vec![
         case!(a_graph_outlives_its_buffers_and_its_module),
         case!(a_graph_dropped_under_a_stall_finishes),
         case!(a_forgotten_graph_frees_nothing_early).leaking(),
@@ -33,7 +35,8 @@ pub fn tests() -> Vec<Test> {
         case!(bad_nodes_are_refused_and_the_graph_goes_on),
         case!(graphviz_names_the_kernel),
         case!(any_call_of_a_hand_built_graph_can_fail).simulated(|sim| sim).leaking(),
-    ]
+    ];
+    own.into_iter().chain(changes::tests()).collect()
 }
 
 /// `y = x * a + b`

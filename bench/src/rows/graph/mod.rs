@@ -1,5 +1,8 @@
 //! Replaying a graph of many kernels, each on a buffer of its own, and waiting for it.
 
+mod memory;
+mod set;
+
 use anyhow::Result;
 use cuda_safe::prelude::*;
 
@@ -9,14 +12,32 @@ use crate::raw::{self, RawGraph, call};
 use crate::row::{Api, Bound, OURS, OURS_CURRENT, RAW, RAW_AGAIN, Row};
 use crate::trial::{Figures, Trial, micros_per_call};
 
-pub const ROWS: &[Row] = &[Row {
-    name: "graph_replay",
-    unit: "us",
-    contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN],
-    against: RAW,
-    bound: Bound::AtMost(1.05),
-    run: graph_replay,
-}];
+pub const ROWS: &[Row] = &[
+    Row {
+        name: "graph_replay",
+        unit: "us",
+        contenders: &[OURS, OURS_CURRENT, RAW, RAW_AGAIN],
+        against: RAW,
+        bound: Bound::AtMost(1.05),
+        run: graph_replay,
+    },
+    Row {
+        name: "graph_memory",
+        unit: "MiB",
+        contenders: &[OURS, RAW],
+        against: RAW,
+        bound: Bound::AtMost(1.25),
+        run: memory::graph_memory,
+    },
+    Row {
+        name: "graph_set",
+        unit: "us",
+        contenders: &[OURS, RAW, RAW_AGAIN],
+        against: RAW,
+        bound: Bound::AtMost(5.0),
+        run: set::graph_set,
+    },
+];
 
 const KERNELS: usize = 100;
 const CALLS: u32 = 30;

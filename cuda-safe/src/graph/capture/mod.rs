@@ -3,17 +3,22 @@
 //! Captured work is ordered against other captured work by [`Hazards`], and against everything else
 //! when the graph is replayed.
 
+mod body;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::{iter, mem, ptr};
 
-use cuda_sys::{CUevent, CUevent_record_flags, CUstreamCaptureMode, Driver};
+use cuda_sys::{CUdeviceptr, CUevent, CUevent_record_flags, CUstreamCaptureMode, Driver};
 
-use super::{Hazards, RawGraph};
+use self::body::Body;
+pub(super) use self::body::{conditional, ensure_takes_a_condition};
+use super::temporaries::Arena;
+use super::{Claim, Graph, GraphId, Hazards, Parts, RawGraph, Steps, Temporaries};
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaError, CudaResult, call, refuse};
 use crate::order::refuse_in_capture;
-use crate::order::{Access, Capture, CaptureCount, CaptureScope, Footprint, Queue, Use};
+use crate::order::{Access, Capture, CaptureCount, CaptureScope, Footprint, Queue, Resource, Use};
 use crate::runtime::quietly;
 use crate::stream::Stream;
 
@@ -22,6 +27,8 @@ type Step = (usize, u64);
 
 /// Where a stream joins the graph.
 const START: Step = (0, 0);
+
+const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
 
 struct State {
     /// The stream that began it, and then those that have been drawn in. Empty once it has ended.
@@ -32,35 +39,49 @@ struct State {
     /// Where the caller's events have been recorded in this capture.
     events: HashMap<CUevent, Step>,
     footprint: Footprint,
+    arena: Arena,
+    /// The conditions whose bodies are being captured, the innermost last.
+    bodies: Vec<Body>,
     /// A failure after which the graph might lack an edge.
     broken: Option<CudaError>,
     _count: CaptureCount,
 }
 
 /// Captures all that this thread queues during `work`.
-pub(super) fn capture(
+pub(super) fn capture<T, E: From<CudaError>>(
     stream: &Stream,
-    work: impl FnOnce(&Stream) -> CudaResult<()>,
-) -> CudaResult<(RawGraph, Footprint)> {
+    temporaries: &Temporaries,
+    work: impl FnOnce(&Stream) -> Result<T, E>,
+) -> Result<(Graph, T), E> {
+    let scope = CaptureScope::begin(begin(stream, temporaries)?);
+    let value = work(stream)?;
+    Ok((finish(stream, scope)?, value))
+}
+
+fn begin(stream: &Stream, temporaries: &Temporaries) -> CudaResult<State> {
     refuse_in_capture("another capture")?;
     let (context, raw) = (stream.context(), stream.as_raw());
-    let (driver, start) = (context.raw().enter_relaxed()?, RawEvent::new(context.raw())?);
-    let (_count, relaxed) =
-        (context.count_capture(), CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
-    // SAFETY: the stream is alive, and the state's `end` or its drop ends the capture.
-    enlist(stream, &driver, || unsafe { call!(driver.cuStreamBeginCapture_v2(raw, relaxed)) })?;
-    let (hazards, events, footprint) = Default::default();
-    let (streams, marks) = (vec![stream.clone()], vec![start]);
-    let state = State { streams, marks, hazards, events, footprint, broken: None, _count };
-    // SAFETY: the stream is alive.
-    unsafe { state.marks[0].record(&driver, raw) }?;
-    drop(driver);
-    let scope = CaptureScope::begin(state);
-    work(stream)?;
-    match scope.end::<State>() {
-        Some(mut state) => state.end().map_err(|error| error.during("ending the capture")),
-        None => refuse!(IllegalState, "the capture's state is lost"),
+    if context != temporaries.context() {
+        refuse!(InvalidContext, "a capture in {context:?} can't use {temporaries:?}");
     }
+    let (driver, start) = (context.raw().enter_relaxed()?, RawEvent::new(context.raw())?);
+    let (_count, arena) = (context.count_capture(), Arena::new(temporaries));
+    // SAFETY: the stream is alive, and the state's `end` or its drop ends the capture.
+    enlist(stream, &driver, || unsafe { call!(driver.cuStreamBeginCapture_v2(raw, RELAXED)) })?;
+    let (hazards, events, footprint, bodies, broken) = Default::default();
+    let (streams, marks) = (vec![stream.clone()], vec![start]);
+    let state = State { streams, marks, hazards, events, footprint, arena, bodies, broken, _count };
+    // SAFETY: the stream is alive.
+    unsafe { state.marks[0].record(&driver, raw) }.map(|()| state)
+}
+
+fn finish(stream: &Stream, scope: CaptureScope) -> CudaResult<Graph> {
+    let Some(mut state) = scope.end::<State>() else {
+        refuse!(IllegalState, "the capture's state is lost");
+    };
+    let (raw, footprint) = state.end().map_err(|error| error.during("ending the capture"))?;
+    let (id, context) = (GraphId::new(), stream.context().clone());
+    Ok(Graph(Arc::new(Parts { raw, id, footprint, plan: None, context })))
 }
 
 fn enlist(
@@ -75,11 +96,11 @@ fn enlist(
 }
 
 impl State {
-    /// Captures one operation, behind the steps that its uses conflict with and behind `after`.
+    /// Captures one operation, behind the steps that its claims conflict with and behind `after`.
     fn step(
         &mut self,
-        (queue, context): (&Arc<Queue>, &Context),
-        (uses, after): (&[Use<'_>], Option<Step>),
+        stream: &Stream,
+        (uses, claims, after): (&[Use<'_>], Vec<Claim>, Option<Step>),
         work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
     ) -> CudaResult<Step> {
         /// Sets the mark however the work ends.
@@ -90,18 +111,43 @@ impl State {
                 self.0.broken = self.0.broken.take().or(set.err());
             }
         }
-        let driver = context.raw().enter_relaxed()?;
-        uses.iter().try_for_each(|used| used.admit(context))?;
-        let lane = self.join(&driver, &Stream::of(context, Arc::clone(queue)))?;
-        let mut earlier = self.hazards.conflicts(uses.iter().copied()).into_iter().chain(after);
+        let (context, driver) = (stream.context(), stream.context().raw().enter_relaxed()?);
+        uses.iter()
+            .filter(|used| !self.arena.has(used))
+            .try_for_each(|used| used.admit(context))?;
+        if let Some(&Body { stream: ref inside, step, .. }) = self.bodies.last() {
+            if !Arc::ptr_eq(&inside.queue, &stream.queue) {
+                refuse!(
+                    StreamCaptureUnsupported,
+                    "a condition's body must use the stream that it is given, and no other"
+                );
+            }
+            self.note(uses, &claims, step);
+            return work(&driver).map(|()| step);
+        }
+        let lane = self.join(&driver, stream)?;
+        let mut earlier = self.hazards.conflicts(&claims, Steps::from_iter(after)).into_iter();
         earlier.try_for_each(|earlier| self.add_edge(&driver, earlier, lane))?;
         let step = self.new_mark(lane)?;
-        let green = queue.green.iter().map(|green| Use::whole(green, Access::Read));
+        let green = stream.queue.green.iter().map(|green| Use::whole(green, Access::Read));
         green.for_each(|used| self.footprint.add(used));
-        uses.iter().for_each(|&used| self.footprint.add(used));
-        self.hazards.note(uses.iter().copied(), lane, step.1);
+        self.note(uses, &claims, step);
         let _after = After(self, &driver, step);
         work(&driver).map(|()| step)
+    }
+
+    fn note(&mut self, uses: &[Use<'_>], claims: &[Claim], (lane, number): Step) {
+        for used in uses {
+            if self.arena.has(used) { self.arena.note(used) } else { self.footprint.add(*used) }
+        }
+        self.hazards.note(claims, lane, number);
+    }
+
+    fn ensure_outside_bodies(&self) -> CudaResult<()> {
+        if !self.bodies.is_empty() {
+            refuse!(StreamCaptureUnsupported, "a condition's body can't use an event");
+        }
+        Ok(())
     }
 
     fn new_mark(&mut self, lane: usize) -> CudaResult<Step> {
@@ -166,7 +212,10 @@ impl State {
         }
         // SAFETY: the capture has given us the graph.
         let graph = ended.map(|()| unsafe { RawGraph::new(origin.context(), graph) });
-        Ok((self.broken.take().map_or(graph, Err)?, mem::take(&mut self.footprint)))
+        let mut footprint = mem::take(&mut self.footprint);
+        let settled = self.arena.finish(&origin, &mut footprint);
+        let graph = self.broken.take().map_or(graph, Err)?;
+        settled.map(|()| (graph, footprint))
     }
 }
 
@@ -182,34 +231,60 @@ impl Drop for State {
 impl Capture for State {
     fn submit(
         &mut self,
-        stream: (&Arc<Queue>, &Context),
+        (queue, context): (&Arc<Queue>, &Context),
         uses: &[Use<'_>],
         work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
     ) -> CudaResult<()> {
-        self.step(stream, (uses, None), work).map(drop)
+        let (stream, claims) =
+            (Stream::of(context, Arc::clone(queue)), Claim::all(uses.iter().copied()));
+        self.step(&stream, (uses, claims, None), work).map(drop)
+    }
+
+    fn allocate(
+        &mut self,
+        (queue, context): (&Arc<Queue>, &Context),
+        bytes: usize,
+    ) -> CudaResult<Option<(Arc<dyn Resource>, CUdeviceptr)>> {
+        let (stream, since) = (Stream::of(context, Arc::clone(queue)), self.bodies.last());
+        self.arena.allocate((&stream, bytes), &mut self.hazards, since.map_or(0, |body| body.since))
+    }
+
+    fn note_priority(&mut self) {
+        self.footprint.has_priorities = true;
     }
 
     fn record(&mut self, stream: (&Arc<Queue>, &Context), event: &Arc<RawEvent>) -> CudaResult<()> {
+        self.ensure_outside_bodies()?;
+        let stream = Stream::of(stream.1, Arc::clone(stream.0));
         let as_a_node = CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL.0;
         // SAFETY: the graph keeps the event alive.
-        let step = self.step(stream, (&[], None), &mut |driver| unsafe {
-            call!(driver.cuEventRecordWithFlags(event.as_raw(), stream.0.as_raw(), as_a_node))
-        })?;
+        let step =
+            self.step(&stream, (&[], Claim::all(iter::empty()), None), &mut |driver| unsafe {
+                call!(driver.cuEventRecordWithFlags(event.as_raw(), stream.as_raw(), as_a_node))
+            })?;
         self.footprint.recorded.push(Arc::clone(event));
         self.events.insert(event.as_raw(), step);
         Ok(())
     }
 
     fn wait(&mut self, stream: (&Arc<Queue>, &Context), event: &Arc<RawEvent>) -> CudaResult<()> {
+        self.ensure_outside_bodies()?;
+        let stream = Stream::of(stream.1, Arc::clone(stream.0));
         match self.events.get(&event.as_raw()) {
-            Some(&recorded) => _ = self.step(stream, (&[], Some(recorded)), &mut |_| Ok(()))?,
+            Some(&recorded) => {
+                _ = self.step(&stream, (&[], vec![], Some(recorded)), &mut |_| Ok(()))?
+            }
             None => self.footprint.awaited.push(Arc::clone(event)),
         }
         Ok(())
     }
 
     fn ensure_unused(&self, used: Use<'_>) -> CudaResult<()> {
-        if !self.hazards.conflicts(iter::once(Use { access: Access::Write, ..used })).is_empty() {
+        if !self
+            .hazards
+            .conflicts(&[Claim::of(Use { access: Access::Write, ..used })], Steps::new())
+            .is_empty()
+        {
             refuse!(
                 StreamCaptureUnsupported,
                 "the host can't reach or wait for memory that this capture has used: replay first"

@@ -1,5 +1,9 @@
 //! Capturing streams, and what a capture refuses.
 
+mod conditions;
+mod programs;
+mod temporaries;
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -15,7 +19,7 @@ const N: usize = 1024;
 const REFUSED: ErrorCode = ErrorCode::StreamCaptureUnsupported;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let own = vec![
         case!(buffers_with_pending_work_elsewhere_can_be_captured),
         case!(buffers_order_a_capture_across_streams),
         case!(independent_streams_become_parallel_branches),
@@ -32,7 +36,11 @@ pub fn tests() -> Vec<Test> {
         case!(another_context_is_refused),
         case!(any_call_of_a_capture_can_fail).simulated(|sim| sim).leaking(),
         case!(zeroed_memory_is_clear_at_once_and_at_each_replay),
-    ]
+    ];
+    [own, temporaries::tests(), conditions::tests(), programs::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn buffers_with_pending_work_elsewhere_can_be_captured() -> Outcome {

@@ -1,5 +1,10 @@
 //! Functions, launches and globals.
 
+mod arguments;
+mod declarations;
+mod signatures;
+mod tables;
+
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
 use cuda_safe::{CacheConfig, DeviceAttribute, ErrorCode, FunctionAttribute, KernelArg};
@@ -8,12 +13,14 @@ use cuda_safe_sim as sim;
 use crate::harness::*;
 
 pub fn tests() -> Vec<Test> {
-    vec![
+    let own = vec![
         case!(every_dimension_of_a_launch_runs),
         case!(arguments_can_be_listed_at_run_time),
         case!(wrong_arguments_name_the_kernel_and_the_parameter),
         case!(parameters_are_looked_up_once).simulated(|sim| sim),
         case!(a_bad_shape_names_its_limit),
+        case!(a_shape_that_the_kernel_rules_out_names_its_requirement),
+        case!(a_cluster_that_the_kernel_rules_out_names_its_requirement),
         case!(shared_memory_above_48_kb_just_works),
         case!(attributes_are_read_and_set),
         case!(a_missing_name_is_in_the_error),
@@ -24,7 +31,11 @@ pub fn tests() -> Vec<Test> {
             .simulated(|sim| sim.driver_version(13000)),
         case!(the_newer_launch_call_waits_for_its_publication)
             .simulated(|sim| sim.driver_version(11070)),
-    ]
+    ];
+    [own, arguments::tests(), declarations::tests(), signatures::tests(), tables::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn every_dimension_of_a_launch_runs() -> Outcome {
@@ -102,6 +113,42 @@ fn a_bad_shape_names_its_limit() -> Outcome {
         assert!(fails(result, ErrorCode::InvalidValue, words).to_string().contains("`census`"));
     }
     assert_eq!(out.to_vec()?, [0]);
+    Ok(())
+}
+
+/// An empty kernel with these directives.
+fn demanding(rig: &Rig, (version, target): (&str, &str), directives: &str) -> CudaResult<Function> {
+    let head = format!(".version {version}\n.target {target}\n.address_size 64");
+    let entry = format!(".visible .entry spin(.param .u64 unused) {directives} {{ ret; }}");
+    Module::from_ptx(&rig.ctx, &format!("{head}\n{entry}"))?.get_function("spin")
+}
+
+fn a_shape_that_the_kernel_rules_out_names_its_requirement() -> Outcome {
+    let rig = Rig::new()?;
+    for (directives, block, words) in [
+        (".maxntid 64, 1, 1", 128, ["limit of 64", "launch bounds"]),
+        (".reqntid 16, 4, 1", 32, ["32 by 1 by 1", "one shape of 64 threads"]),
+    ] {
+        let kernel = demanding(&rig, ("7.0", "sm_52"), directives)?;
+        let refused = unsafe { rig.a.launch(&kernel, Launch::new(1, block), (0_u64,)) };
+        fails(refused, ErrorCode::InvalidValue, &words);
+    }
+    Ok(())
+}
+
+fn a_cluster_that_the_kernel_rules_out_names_its_requirement() -> Outcome {
+    needs_gpu("kernels that require clusters")?;
+    let rig = Rig::new()?;
+    hopper_module(&rig.ctx)?;
+    for (directives, launch, words) in [
+        (".reqnctapercluster 2, 1, 1", Launch::new(3, 1), ["a grid of 3 by", "clusters of 2 by"]),
+        (".reqnctapercluster 2, 1, 1", Launch::new(4, 1).cluster(4), ["of 4 by", "of 2 by"]),
+        (".explicitcluster", Launch::new(4, 1), ["no cluster", "`Launch::cluster`"]),
+    ] {
+        let kernel = demanding(&rig, ("7.8", "sm_90"), directives)?;
+        let refused = unsafe { rig.a.launch(&kernel, launch, (0_u64,)) }.unwrap_err().to_string();
+        assert!(words.iter().all(|word| refused.contains(word)), "{refused}");
+    }
     Ok(())
 }
 

@@ -1,0 +1,141 @@
+//! Capturing the body of a condition, on a stream of its own.
+//!
+//! The condition's node is ordered with every other step, so the work in it needs no edges.
+
+use std::any::Any;
+use std::{mem, ptr, slice};
+
+use cuda_sys::{
+    CUgraph, CUgraphNode, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags, Driver,
+};
+
+use super::{RELAXED, State, Step};
+use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
+use crate::graph::Claim;
+use crate::graph::condition::Condition;
+use crate::order::{Access, Op, if_capturing};
+use crate::stream::Stream;
+
+pub(super) struct Body {
+    pub(super) stream: Stream,
+    /// That of the outermost condition, which all the work in it counts as.
+    pub(super) step: Step,
+    /// When it began, by the arena's count.
+    pub(super) since: usize,
+}
+
+pub(in crate::graph) fn ensure_takes_a_condition(stream: &Stream) -> CudaResult<()> {
+    if !stream.is_capturing() {
+        refuse!(IllegalState, "only a graph can test a condition on the device: capture this call");
+    }
+    if stream.queue.share.is_some() {
+        refuse!(NotSupported, "a condition's body would not stay within its green context");
+    }
+    Ok(())
+}
+
+pub(in crate::graph) fn conditional(
+    stream: &Stream,
+    condition: &Condition,
+    work: impl FnOnce(&Stream) -> CudaResult<()>,
+) -> CudaResult<()> {
+    /// Fails the capture unless it is forgotten, since the graph would have half of the condition.
+    struct Unfinished(usize);
+    impl Drop for Unfinished {
+        fn drop(&mut self) {
+            let error =
+                CudaError::new(ErrorCode::StreamCaptureInvalidated, "a condition's body failed");
+            _ = with_state(|state| {
+                state.broken.get_or_insert(error);
+                state.end_bodies(self.0)
+            });
+        }
+    }
+    let inside = Stream::new(stream.context())?;
+    // SAFETY: the graph is this thread's capture.
+    let handle = stream.submit(Op::Plain, [].into_iter(), |driver| unsafe {
+        condition.new_handle(driver, position(driver, stream)?.0)
+    })?;
+    let unfinished = Unfinished(with_state(|state| Ok(state.bodies.len()))?);
+    condition.set(stream, handle)?;
+    with_state(|state| {
+        let (raw, mut body) = (stream.as_raw(), ptr::null_mut());
+        let barrier = vec![Claim::of_anything(Access::Write)];
+        // SAFETY: the graph is this thread's capture, and the stream is alive.
+        let step = state.step(stream, (&[], barrier, None), &mut |driver| unsafe {
+            let (graph, after) = position(driver, stream)?;
+            let mut node;
+            (node, body) = condition.add_node(driver, (graph, &after), handle)?;
+            let set = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
+            call!(driver.cuStreamUpdateCaptureDependencies(raw, &mut node, 1, set.0))
+        })?;
+        let (driver, raw) = (stream.context().raw().enter_relaxed()?, inside.as_raw());
+        // SAFETY: the body is empty, and `end_bodies` ends its capture.
+        inside.queue.begin_capture(&driver, || unsafe {
+            call!(driver.cuStreamBeginCaptureToGraph(
+                raw,
+                body,
+                ptr::null(),
+                ptr::null(),
+                0,
+                RELAXED
+            ))
+        })?;
+        let since = state.arena.now();
+        state.bodies.push(Body { stream: inside.clone(), step, since });
+        Ok(())
+    })?;
+    work(&inside)?;
+    if condition.is_loop() {
+        condition.set(&inside, handle)?;
+    }
+    with_state(|state| state.end_bodies(unfinished.0))?;
+    mem::forget(unfinished);
+    Ok(())
+}
+
+fn with_state<R>(work: impl FnOnce(&mut State) -> CudaResult<R>) -> CudaResult<R> {
+    let lost = || Err(CudaError::new(ErrorCode::IllegalState, "the capture's state is lost"));
+    if_capturing(|capture| (capture as &mut dyn Any).downcast_mut().map_or_else(lost, work))
+        .unwrap_or_else(lost)
+}
+
+/// The graph that a stream is being captured into, and the nodes that its next one will follow.
+fn position(driver: &Driver, stream: &Stream) -> CudaResult<(CUgraph, Vec<CUgraphNode>)> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let (mut id, mut graph, mut nodes, mut count) = (0, ptr::null_mut(), ptr::null(), 0);
+    let raw = stream.as_raw();
+    // SAFETY: the call writes these five values. The list is good until the stream's next call.
+    unsafe {
+        call!(driver.cuStreamGetCaptureInfo_v2(
+            raw,
+            &mut status,
+            &mut id,
+            &mut graph,
+            &mut nodes,
+            &mut count
+        ))?;
+        Ok((
+            graph,
+            if count == 0 { Vec::new() } else { slice::from_raw_parts(nodes, count).to_vec() },
+        ))
+    }
+}
+
+impl State {
+    /// Ends the innermost bodies, until `depth` are left.
+    pub(super) fn end_bodies(&mut self, depth: usize) -> CudaResult<()> {
+        let ends = self.bodies.drain(depth.min(self.bodies.len())..).rev().map(
+            |Body { stream, .. }| {
+                let driver = stream.context().raw().enter_relaxed()?;
+                // SAFETY: the stream is alive, and the call writes a handle that the node owns.
+                let ended = unsafe {
+                    call!(driver.cuStreamEndCapture(stream.as_raw(), &mut ptr::null_mut()))
+                };
+                stream.queue.end_capture();
+                ended
+            },
+        );
+        ends.fold(Ok(()), Result::and)
+    }
+}
