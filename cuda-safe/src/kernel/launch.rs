@@ -1,5 +1,6 @@
 //! The one launch path.
 
+use std::ffi::c_void;
 use std::{iter, slice};
 
 use cuda_sys::Driver;
@@ -157,13 +158,13 @@ pub(super) struct Uses<'a> {
 }
 
 impl<'a> Iterator for Uses<'a> {
-    type Item = Use<'a>;
+    type Item = &'a Use<'a>;
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Use<'a>> {
+    fn next(&mut self) -> Option<&'a Use<'a>> {
         loop {
             match self.list.next() {
-                Some(used) => return Some(*used),
+                Some(used) => return Some(used),
                 None => self.list = self.more.split_off_first()?.iter(),
             }
         }
@@ -240,16 +241,21 @@ impl Stream {
         if launch.options.cooperative {
             launch.check_share(function, self)?;
         }
-        let work = move |driver: &Driver| {
-            // SAFETY: the caller vouches for the kernel, and the pointers are to its arguments.
-            let issue = || unsafe { launch.issue((driver, self.as_raw()), function, pointers) };
-            let issued = self.context().raw().or_when_current(issue);
-            issued.map_err(|error| limits::explain(error, function, launch))
-        };
-        match given.has_tables {
-            true => self.submit_with_tables(Op::Bare, uses, work),
-            false => self.submit(Op::Bare, uses, work),
-        }?;
+        // SAFETY: the caller vouches for the kernel, and the pointers are to its arguments.
+        unsafe {
+            if given.has_tables {
+                let issue = |driver: &_| self.issue(driver, function, launch, pointers);
+                self.submit_with_tables(Op::Bare, uses.copied(), issue)?;
+            } else {
+                self.queue.submit(
+                    self.context(),
+                    Op::Bare,
+                    uses,
+                    #[inline(always)]
+                    |driver| self.issue(driver, function, launch, pointers),
+                )?;
+            }
+        }
         if launch.options.priority.is_some() {
             if_capturing(|capture| {
                 capture.note_priority();
@@ -257,5 +263,24 @@ impl Stream {
             });
         }
         self.check_queued(|| format!("the kernel `{}`", function.name()))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Launch::issue`].
+    #[inline(always)]
+    unsafe fn issue(
+        &self,
+        driver: &Driver,
+        function: &Function,
+        launch: &Launch<'_>,
+        pointers: *mut *mut c_void,
+    ) -> CudaResult<()> {
+        let issued = self.context().raw().or_when_current(
+            #[inline(always)]
+            // SAFETY: the contract is the same.
+            move || unsafe { launch.issue((driver, self.as_raw()), function, pointers) },
+        );
+        issued.map_err(|error| limits::explain(error, function, launch))
     }
 }

@@ -73,10 +73,10 @@ fn broken_limit(
              GPU can run",
             function.attribute(FunctionAttribute::LocalSizeBytes)?
         )),
-        // No attribute gives the shape that a kernel requires, but its limit is then that size.
+        // No attribute gives the shape that a kernel requires.
         ErrorCode::InvalidValue => Some(format!(
-            "a block of {x} by {y} by {z}, which breaks no limit: the kernel may require one shape of \
-             {most_threads} threads (`.reqntid`)"
+            "a block of {x} by {y} by {z}, which breaks no limit: see whether the kernel \
+             requires another shape (`.reqntid` in its PTX)"
         )),
         _ => None,
     })

@@ -25,7 +25,8 @@ impl StoredLaunch {
     ) -> CudaResult<(Self, Footprint)> {
         args.pack(|Packed { pointers, sizes, uses }| {
             uses.add(function.module_use());
-            let mut footprint: Footprint = launch.prepare(function, sizes, &uses.list)?.collect();
+            let mut footprint: Footprint =
+                launch.prepare(function, sizes, &uses.list)?.copied().collect();
             footprint.has_priorities = launch.options.priority.is_some();
             if launch.options.early_start {
                 refuse!(NotSupported, "a task can't have an early start: capture the launch");

@@ -279,6 +279,7 @@ impl<'a> Use<'a> {
 
 impl Stream {
     /// [`submit`](Self::submit), for work that also uses the buffers of the tables among its uses.
+    #[inline(never)]
     pub(crate) fn submit_with_tables<'u>(
         &self,
         op: Op<'_>,

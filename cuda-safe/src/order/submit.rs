@@ -1,5 +1,6 @@
 //! Queuing one operation.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
@@ -72,7 +73,7 @@ impl Queue {
         self: &Arc<Self>,
         context: &Context,
         op: Op<'_>,
-        uses: impl Iterator<Item = Use<'u>>,
+        uses: impl Iterator<Item: Borrow<Use<'u>>>,
         work: impl FnOnce(&Driver) -> CudaResult<R>,
     ) -> CudaResult<R> {
         let is_housekeeping = matches!(op, Op::Housekeeping | Op::Behind(_));
@@ -83,13 +84,13 @@ impl Queue {
         }?;
         let _drops = DeferDrops::begin();
         if is_capturing() && !is_housekeeping {
-            return self.submit_captured(context, uses.collect(), work);
+            return self.submit_captured(context, uses.map(|used| *used.borrow()).collect(), work);
         }
         let mut turn = self.take_turn(&driver, op)?;
 
         let mut records = Records::lock();
         for used in uses {
-            turn.state.uses.push(records.admit(context, &used)?);
+            turn.state.uses.push(records.admit(context, used.borrow())?);
         }
         let wanted_mark = !is_housekeeping && mem::take(&mut turn.state.wants_mark);
         let number = turn.begin(records);
@@ -234,7 +235,7 @@ impl Turn<'_> {
 }
 
 impl Drop for Turn<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.state.uses.clear();
         if !self.state.followed.conflicts.is_empty() {

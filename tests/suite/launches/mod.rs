@@ -127,7 +127,7 @@ fn a_shape_that_the_kernel_rules_out_names_its_requirement() -> Outcome {
     let rig = Rig::new()?;
     for (directives, block, words) in [
         (".maxntid 64, 1, 1", 128, ["limit of 64", "launch bounds"]),
-        (".reqntid 16, 4, 1", 32, ["32 by 1 by 1", "one shape of 64 threads"]),
+        (".reqntid 16, 4, 1", 32, ["32 by 1 by 1", "`.reqntid`"]),
     ] {
         let kernel = demanding(&rig, ("7.0", "sm_52"), directives)?;
         let refused = unsafe { rig.a.launch(&kernel, Launch::new(1, block), (0_u64,)) };

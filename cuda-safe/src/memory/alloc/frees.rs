@@ -12,7 +12,7 @@ use cuda_sys::{CUdeviceptr, Driver};
 use super::spare::Spare;
 use crate::context::{Cache, Context, Patience, RawContext, RawPool};
 use crate::error::{CudaResult, ErrorCode, call};
-use crate::order::{Effort, Op, Pending, Point, Queue, Waiting};
+use crate::order::{Effort, Op, Pending, Point, Queue, Use, Waiting};
 use crate::runtime::quietly;
 use crate::stream::Stream;
 use crate::sync::{Mutex, lock};
@@ -78,7 +78,7 @@ impl Frees {
             self.free(context, block, Pending::default(), Some(own));
         }
         let mut allocate_on = |queue: &Arc<Queue>| {
-            queue.submit(context, Op::Housekeeping, iter::empty(), |driver| {
+            queue.submit(context, Op::Housekeeping, iter::empty::<Use>(), |driver| {
                 if Arc::ptr_eq(queue, own) {
                     behind.drain(..).for_each(|(_, block)| self.free_on(driver, queue, block));
                 }
@@ -123,7 +123,7 @@ impl Frees {
             };
             // A peer's stream would take the block for one of its own pool's.
             queue.is_in(context)
-                && queue.submit(context, Op::Behind(&uses), iter::empty(), free).is_ok()
+                && queue.submit(context, Op::Behind(&uses), iter::empty::<Use>(), free).is_ok()
         };
         if uses.points().iter().filter_map(Point::queue_that_it_ends).any(|queue| free_on(&queue)) {
             return;
