@@ -4,16 +4,23 @@
 //! ```no_run
 //! use cuda_safe::prelude::*;
 //! # const PTX: &str = "";
+//!
+//! kernel! {
+//!     // SAFETY: thread i < n reads x[i] and writes y[i].
+//!     unsafe fn scale(y: &mut [f32], x: &[f32], a: f32, n: u64)
+//!     where y.len() >= n, x.len() >= n;
+//!     launch Launch::elements(n)
+//! }
+//!
 //! # fn main() -> CudaResult<()> {
 //! let ctx = Context::primary(&Device::get(0)?)?;
 //! let (a, b) = (Stream::new(&ctx)?, Stream::new(&ctx)?);
-//! let scale = Module::from_ptx(&ctx, PTX)?.get_function("scale")?;
+//! let scale = scale::load(&Module::from_ptx(&ctx, PTX)?)?;
 //!
 //! let mut x = DeviceBuffer::<f32>::alloc(&a, 1000)?;
 //! a.fill(&mut x, 1.5)?;
 //! let mut y = DeviceBuffer::<f32>::alloc(&b, x.len())?;
-//! // SAFETY: `scale` reads 1000 floats at its first argument, and writes 1000 at its second.
-//! unsafe { b.launch(&scale, Launch::elements(1000), (&x, &mut y, 1000_u32)) }?; // waits for the fill
+//! scale.launch(&b, &mut y, &x, 2.0, 1000)?; // waits for the fill
 //! drop(x); // freed after the kernel
 //! println!("{}", y.to_vec()?[0]); // waits for the kernel
 //! # Ok(()) }
@@ -25,15 +32,15 @@
 //!   [guard](PinnedBuffer::read), a copy of a plain slice, or a `synchronize`.
 //! - **Drop anything, in any order, on any thread.** A child keeps its parent alive, and memory is
 //!   freed after the work that uses it. There is no context to bind.
-//! - **`unsafe` is for what no library can check**: what a kernel does, a binary image, raw handles,
-//!   and [work of your own](Stream::enqueue).
+//! - **`unsafe` is for what no library can check**: what a kernel does, said once where it is
+//!   [declared](kernel!), a binary image, raw handles, and [work of your own](Stream::enqueue).
 //!
 //! The driver is loaded at run time, so a build needs no CUDA toolkit. [`sys`] has the raw calls.
 //!
 //! | For | Start at |
 //! |---|---|
 //! | Moving data | [`Stream::copy`], [`PinnedBuffer`], [`Stream::upload_file`] |
-//! | Kernels | [`Module`], [`Stream::launch`], [`Linker`], `PtxCache` |
+//! | Kernels | [`kernel!`], [`Module`], [`PointerTable`], [`Linker`], `PtxCache` |
 //! | Graphs and async | [`Stream::capture`], [`GraphBuilder`], [`Stream::completion`] |
 //! | Memory that grows or is shared | `VirtualBuffer`, `SharedMemoryPool`, [`Mapping`] |
 //! | Other libraries | [`Stream::enqueue`], [`Stream::borrow_raw`], [`View::from_raw_parts`] |

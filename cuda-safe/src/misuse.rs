@@ -74,7 +74,7 @@
 //! # use cuda_safe::prelude::*;
 //! fn f(x: DeviceBuffer<u8>) -> u64 { let used = Use::read(&x); drop(x); used.as_raw() }
 //! ```
-//! Kernels, and copies that outlast their slice, are `unsafe`:
+//! Kernels that are not declared, and copies that outlast their slice, are `unsafe`:
 //! ```compile_fail,E0133
 //! # use cuda_safe::prelude::*;
 //! fn f(s: &Stream, k: &Function) -> CudaResult<()> { s.launch(k, Launch::new(1, 1), ()) }
@@ -82,6 +82,30 @@
 //! ```compile_fail,E0133
 //! # use cuda_safe::prelude::*;
 //! fn f(s: &Stream, x: &DeviceBuffer<u8>) { _ = cuda_safe::copy::copy_dtoh_async_raw(&mut [0], x, s); }
+//! ```
+//! A declared kernel takes its own element type, `&mut` for what it writes, and no host slice:
+//! ```compile_fail,E0277
+//! # use cuda_safe::prelude::*;
+//! # kernel! { unsafe fn clear(x: &mut [f32]); launch Launch::new(0, 1) }
+//! fn f(s: &Stream, k: &clear, x: &mut DeviceBuffer<u32>) { _ = k.launch(s, x); }
+//! ```
+//! ```compile_fail,E0277
+//! # use cuda_safe::prelude::*;
+//! # kernel! { unsafe fn clear(x: &mut [f32]); launch Launch::new(0, 1) }
+//! fn f(s: &Stream, k: &clear, x: &DeviceBuffer<f32>) { _ = k.launch(s, x); }
+//! ```
+//! ```compile_fail,E0277
+//! # use cuda_safe::prelude::*;
+//! # kernel! { unsafe fn show(x: &[f32]); launch Launch::new(0, 1) }
+//! fn f(s: &Stream, k: &show, x: &[f32]) { _ = k.launch(s, x); }
+//! ```
+//! Its declaration is `unsafe` code:
+//! ```compile_fail
+//! cuda_safe::kernel! { fn none(); launch cuda_safe::Launch::new(0, 1) }
+//! ```
+//! ```compile_fail,E0453
+//! #![forbid(unsafe_code)]
+//! cuda_safe::kernel! { unsafe fn none(); launch cuda_safe::Launch::new(0, 1) }
 //! ```
 //! A kernel can't be given the host's references:
 //! ```compile_fail,E0277
@@ -123,4 +147,5 @@
 //! shared::<(PhysicalMemoryHandle, VirtualAddressRange, Mapping, VirtualBuffer<u8>)>();
 //! shared::<(VirtualMemoryPool, SharedMemoryPool, Tenant, Module, Function, PtxCache)>();
 //! shared::<(Graph, GraphExec, GraphBuilder, Task, Node, TensorMap, KernelLibrary, Image)>();
+//! shared::<(PointerTable<u8>, Temporaries)>();
 //! ```
