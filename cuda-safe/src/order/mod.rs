@@ -78,6 +78,7 @@ pub(crate) use queue::Queue;
 pub(crate) use record::Record;
 pub use resource::Use;
 pub(crate) use resource::{Located, Resource, disown, resource, sole};
+pub(crate) use retire::Retired;
 pub(crate) use streams::CaptureCount;
 pub(crate) use submit::Op;
 pub(crate) use timeline::{Point, Timeline};

@@ -8,7 +8,8 @@ use crate::context::{Cache, Context, MOST_BLOCK_BYTES, Patience, PutOff, Release
 use crate::error::CudaResult;
 use crate::runtime::{ensure_usable, quietly};
 
-struct Retired {
+/// An owner that can't hold its context holds this, to retire things when it is dropped.
+pub(crate) struct Retired {
     waiting: Waiting<Release>,
     /// The bytes of the blocks among those.
     block_bytes: AtomicUsize,
@@ -20,6 +21,17 @@ fn block_bytes(item: &Release) -> usize {
 }
 
 impl Retired {
+    /// As [`Context::retire`].
+    pub(crate) fn retire(&self, work: Pending, item: Release) {
+        _ = self.release(Effort::Some);
+        if work.poll() {
+            _ = self.put_off.release(item);
+            return;
+        }
+        self.block_bytes.fetch_add(block_bytes(&item), Relaxed);
+        self.waiting.push(work, item);
+    }
+
     fn release(&self, effort: Effort) -> CudaResult<()> {
         let ended = self.waiting.take_ended(effort).into_iter();
         let ended =
@@ -46,13 +58,7 @@ impl Drop for Retired {
 impl Context {
     /// Makes a free once `work` has ended: now, or at a later drop, allocation or trim.
     pub(crate) fn retire(&self, work: Pending, item: Release) {
-        self.collect(Effort::Some);
-        if work.poll() {
-            _ = self.put_off().release(item);
-            return;
-        }
-        self.retired().block_bytes.fetch_add(block_bytes(&item), Relaxed);
-        self.retired().waiting.push(work, item);
+        self.retired().retire(work, item);
     }
 
     /// Holds back a host that is about to pin more memory, while it is far ahead of the GPU with the
@@ -89,7 +95,7 @@ impl Context {
         self.reclaiming_for(bytes, what, attempt)
     }
 
-    fn retired(&self) -> &Arc<Retired> {
+    pub(crate) fn retired(&self) -> &Arc<Retired> {
         self.locals().get().unwrap_or_else(|| {
             let ((waiting, block_bytes), put_off) =
                 (Default::default(), Arc::clone(self.put_off()));
