@@ -22,7 +22,8 @@
 //! - **Work is queued on a [`Stream`].** Buffers go in as `&` or `&mut`, and each remembers who
 //!   used it last. On another stream the GPU waits for that work; on the same one nothing is added.
 //! - **The host waits only when it looks**: [`to_vec`](Buffer::to_vec), a
-//!   [guard](PinnedBuffer::read), a copy of a plain slice, or a `synchronize`.
+//!   [guard](PinnedBuffer::read), a copy into a plain slice or from a large one, or a
+//!   `synchronize`.
 //! - **Drop anything, in any order, on any thread.** A child keeps its parent alive, and memory is
 //!   freed after the work that uses it. There is no context to bind.
 //! - **`unsafe` is for what no library can check**: what a kernel does, a binary image, raw handles,

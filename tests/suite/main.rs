@@ -14,6 +14,7 @@ mod dnn;
 mod elastic_properties;
 mod endings;
 mod errors;
+mod event_futures;
 mod failures;
 mod foreign;
 mod frees;
@@ -42,6 +43,7 @@ mod pools;
 mod primary;
 mod properties;
 mod sharing;
+mod small_uploads;
 mod soak;
 mod sparse;
 mod staging;
@@ -79,12 +81,14 @@ fn main() -> std::process::ExitCode {
         dnn::tests,
         vmm::tests,
         staging::tests,
+        small_uploads::tests,
         layouts::tests,
         host_memory::tests,
         pools::tests,
         captures::tests,
         graphs::tests,
         futures::tests,
+        event_futures::tests,
         growing::tests,
         sparse::tests,
         tenants::tests,

@@ -1,27 +1,29 @@
 //! Large copies of ordinary memory, and uploads from files.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Seek, SeekFrom, Write};
 use std::thread;
 
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
-use cuda_safe::{ErrorCode, Staging};
+use cuda_safe::{ContextFlags, ErrorCode, Staging};
 use cuda_safe_sim as sim;
 
 use crate::failures::forgive_failed_clean_ups;
 use crate::harness::*;
 
-/// Words in a little over four slots.
+/// Words in a little over two blocks of slots.
 const N: usize = 2 * MIB + 77;
 
 pub fn tests() -> Vec<Test> {
     vec![
         case!(staged_copies_are_exact_at_any_length_and_alignment),
+        case!(a_copy_goes_round_its_slots_many_times),
         case!(a_staged_copy_is_ordered_with_work_before_and_after),
         case!(small_copies_and_no_threads_take_no_shared_slots),
-        case!(by_default_downloads_are_staged_from_a_larger_size_than_uploads),
+        case!(by_default_a_copy_has_more_slots_the_larger_it_is),
         case!(staging_memory_is_bounded_however_many_copy_at_once),
+        case!(copies_at_once_share_the_same_parked_threads).alone(),
         case!(more_threads_take_no_more_streams).simulated(|sim| sim),
         case!(a_download_is_not_torn_by_replays),
         case!(a_copy_beyond_four_gibibytes_is_right).alone(),
@@ -31,6 +33,9 @@ pub fn tests() -> Vec<Test> {
         case!(a_file_is_uploaded_from_an_offset_into_a_view),
         case!(a_long_upload_reports_its_progress),
         case!(a_short_file_gives_both_sizes_and_writes_nothing),
+        case!(many_ranges_of_a_file_land_in_their_buffers),
+        case!(thousands_of_ranges_fill_the_parts_of_one_buffer),
+        case!(one_bad_range_writes_nothing),
         case!(no_buffer_is_given_a_copys_slots),
     ]
 }
@@ -50,6 +55,21 @@ fn staged_copies_are_exact_at_any_length_and_alignment() -> Outcome {
         rig.c.copy(&mut back[3..][..len + 2], &device)?;
         assert!(back == [&[9, 9, 9, 0], &bytes[start..][..len], &[0, 9, 9, 9]].concat());
         assert_eq!(rig.ctx.cached_pinned_bytes(), threads * 4 * MIB);
+    }
+    Ok(())
+}
+
+fn a_copy_goes_round_its_slots_many_times() -> Outcome {
+    let words = numbers(9, 1009).repeat(9000);
+    for threads in [0, 2, 3] {
+        let rig = rig(threads)?;
+        assert!(DeviceBuffer::from_slice(&rig.a, &words)?.to_vec()? == words);
+        // Rows of 1000 words, less the 9 between them.
+        let (mut packed, mut back) =
+            (DeviceBuffer::alloc(&rig.a, 9_000_000)?, vec![0; words.len()]);
+        rig.a.copy_2d(&mut packed, 1000, &words, 1009, (1000, 9000))?;
+        rig.b.copy_2d(&mut back, 1009, &packed, 1000, (1000, 9000))?;
+        assert!(back == [&words[..1000], &[0; 9]].concat().repeat(9000));
     }
     Ok(())
 }
@@ -76,7 +96,7 @@ fn small_copies_and_no_threads_take_no_shared_slots() -> Outcome {
     Ok(())
 }
 
-fn by_default_downloads_are_staged_from_a_larger_size_than_uploads() -> Outcome {
+fn by_default_a_copy_has_more_slots_the_larger_it_is() -> Outcome {
     let slots_after = |up: bool, bytes: usize| {
         let rig = Rig::new()?;
         rig.ctx.set_staging(Staging::new().threads(4))?;
@@ -84,8 +104,9 @@ fn by_default_downloads_are_staged_from_a_larger_size_than_uploads() -> Outcome 
         if up { rig.a.copy(&mut device, &host) } else { rig.a.copy(&mut host, &device) }?;
         CudaResult::Ok(rig.ctx.cached_pinned_bytes())
     };
-    for (up, from) in [(true, 8 * MIB), (false, 32 * MIB)] {
-        assert_eq!((slots_after(up, from - 1)?, slots_after(up, from)?), (0, 16 * MIB));
+    for up in [true, false] {
+        assert_eq!((slots_after(up, 2 * MIB - 1)?, slots_after(up, 2 * MIB)?), (0, 4 * MIB));
+        assert_eq!((slots_after(up, 8 * MIB)?, slots_after(up, 32 * MIB)?), (8 * MIB, 16 * MIB));
     }
     Ok(())
 }
@@ -93,7 +114,7 @@ fn by_default_downloads_are_staged_from_a_larger_size_than_uploads() -> Outcome 
 fn staging_memory_is_bounded_however_many_copy_at_once() -> Outcome {
     let rig = rig(1000)?;
     let copy = |seed| {
-        let words = numbers(seed, 1000).repeat(7000);
+        let words = numbers(seed, 1000).repeat(14_000);
         assert!(DeviceBuffer::from_slice(&Stream::new(&rig.ctx)?, &words)?.to_vec()? == words);
         CudaResult::Ok(())
     };
@@ -105,8 +126,32 @@ fn staging_memory_is_bounded_however_many_copy_at_once() -> Outcome {
     Ok(())
 }
 
+fn copies_at_once_share_the_same_parked_threads() -> Outcome {
+    needs(cfg!(target_os = "linux"), "Linux, to list the threads")?;
+    let helpers = || {
+        let tasks = fs::read_dir("/proc/self/task").unwrap().flatten().map(|task| task.path());
+        let name = |task: &std::path::Path| fs::read_to_string(task.join("comm"));
+        tasks.filter(|task| name(task).is_ok_and(|name| name.trim() == "cuda-safe-copy")).collect()
+    };
+    let rig = rig(4)?;
+    let copy = |seed| {
+        let words = numbers(seed, 1009).repeat(3000);
+        assert!(DeviceBuffer::from_slice(&Stream::new(&rig.ctx)?, &words)?.to_vec()? == words);
+        CudaResult::Ok(())
+    };
+    copy(0)?;
+    assert!(comes_about(|| Vec::len(&helpers()) == 3));
+    let first: Vec<_> = helpers();
+    thread::scope(|scope| {
+        let threads: Vec<_> = (1..9).map(|seed| scope.spawn(move || copy(seed))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })?;
+    assert_eq!(helpers(), first);
+    Ok(())
+}
+
 fn more_threads_take_no_more_streams() -> Outcome {
-    let (rig, words) = (rig(1)?, numbers(6, N));
+    let (rig, words) = (rig(1)?, numbers(6, 2 * N));
     let streams_after = |threads| {
         rig.ctx.set_staging(Staging::new().threads(threads).threshold(0))?;
         assert!(DeviceBuffer::from_slice(&rig.a, &words)?.to_vec()? == words);
@@ -226,6 +271,66 @@ fn a_short_file_gives_both_sizes_and_writes_nothing() -> Outcome {
     unreadable.set_len(40)?;
     fails(upload(&unreadable, 0), ErrorCode::OperatingSystem, &["reading 40 bytes"]);
     assert_eq!(x.to_vec()?, [0; 10]);
+    Ok(())
+}
+
+fn many_ranges_of_a_file_land_in_their_buffers() -> Outcome {
+    let words = numbers(7, N);
+    let bytes: &[u8] = bytemuck::cast_slice(&words);
+    let file = file_of(bytes)?;
+    // Out of order, with neighbours, gaps, overlaps, an empty one and the file's last byte.
+    let ranges = [
+        (5 * MIB, 3 * MIB + 308),
+        (7, 1),
+        (8, MIB + 1),
+        (MIB + 9, 300),
+        (0, 6 * MIB + 1),
+        (4 * N, 0),
+        (8, 50),
+    ];
+    let total: usize = ranges.iter().map(|&(_, len)| len).sum();
+    for threads in [0, 3] {
+        let (rig, mut reports) = (rig(threads)?, Vec::new());
+        let mut buffers = ranges.map(|(_, len)| DeviceBuffer::<u8>::alloc(&rig.b, len).unwrap());
+        rig.stall(&rig.b)?.assert_pending();
+        buffers.iter_mut().try_for_each(|buffer| rig.b.fill(buffer, 7))?;
+        let targets = buffers.iter_mut().zip(ranges.map(|(offset, _)| offset as u64));
+        rig.a.upload_file_ranges(targets, &file, |done, total| reports.push((done, total)))?;
+        assert!(rig.a.is_idle()? && reports == [(total, total)]);
+        for (buffer, (offset, len)) in buffers.iter().zip(ranges) {
+            assert!(buffer.to_vec()? == bytes[offset..][..len], "{len} bytes at {offset}");
+        }
+    }
+    Ok(())
+}
+
+fn thousands_of_ranges_fill_the_parts_of_one_buffer() -> Outcome {
+    let (rig, words, mut reports) = (rig(2)?, numbers(8, 3 * 2500), Vec::new());
+    let (file, mut x) = (file_of(bytemuck::cast_slice(&words))?, rig.filled(0, words.len())?);
+    let mut parts: Vec<_> = x.chunks_mut(3)?.collect();
+    let backwards = parts.iter_mut().rev().zip((0..).step_by(12));
+    rig.a.upload_file_ranges(backwards, &file, |done, total| {
+        reports.push((done / 12, total / 12))
+    })?;
+    assert_eq!(reports, [(1024, 2500), (2048, 2500), (2500, 2500)]);
+    drop(parts);
+    assert!(x.to_vec()?.chunks(3).eq(words.chunks(3).rev()));
+    Ok(())
+}
+
+fn one_bad_range_writes_nothing() -> Outcome {
+    let (rig, file) = (rig(2)?, file_of(&[1; 8000])?);
+    let other = Stream::new(&Context::new(&rig.ctx.device(), ContextFlags::empty())?)?;
+    let (mut x, mut y) = (rig.filled(0, 1500)?, rig.filled(0, 10)?);
+    let mut foreign = DeviceBuffer::<u32>::zeroed(&other, 10)?;
+    let mut upload_with = |last: &mut DeviceBuffer<u32>, offset| {
+        let mut views: Vec<_> = x.chunks_mut(1)?.chain([last.as_view_mut()]).collect();
+        let offsets = (0..1500).chain([offset]);
+        rig.a.upload_file_ranges(views.iter_mut().zip(offsets), &file, |_, _| panic!())
+    };
+    fails(upload_with(&mut y, 7961), ErrorCode::InvalidValue, &["8000 bytes", "40 bytes at 7961"]);
+    fails(upload_with(&mut foreign, 7000), ErrorCode::InvalidContext, &[]);
+    assert!(x.to_vec()? == [0; 1500] && y.to_vec()? == [0; 10]);
     Ok(())
 }
 

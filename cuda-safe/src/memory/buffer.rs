@@ -7,7 +7,7 @@ use cuda_sys::CUdeviceptr;
 
 use super::{ChunksMut, Part, Spanned, View, ViewMut};
 use crate::context::Context;
-use crate::error::{CudaResult, refuse};
+use crate::error::CudaResult;
 use crate::order::{Access, Use};
 
 /// Elements that the GPU can read: a buffer of any kind, or a view of one. It is sealed.
@@ -55,11 +55,7 @@ pub trait Buffer: Spanned {
 
     /// Waits for the work that writes it, and copies it to the host.
     fn to_vec(&self) -> CudaResult<Vec<Self::Elem>> {
-        let Ok(mut host) = bytemuck::try_zeroed_vec(self.len()) else {
-            refuse!(OutOfMemory, "the host has no room for {} elements", self.len());
-        };
-        self.context().blocking(|stream| stream.copy(&mut host, self))?;
-        Ok(host)
+        self.context().blocking(|stream| stream.copy_to_vec(self))
     }
 
     /// Waits for all the work that uses it, on any stream.

@@ -63,7 +63,8 @@ impl<T: Pod> DeviceBuffer<T> {
         Ok(buffer)
     }
 
-    /// A copy of `host`. It waits for `stream`, as any [copy](Stream::copy) of a slice does.
+    /// A copy of `host`. Up to 64 KiB it is only queued, and beyond that it waits for `stream`, as a
+    /// [copy](Stream::copy) does.
     pub fn from_slice(stream: &Stream, host: &[T]) -> CudaResult<Self> {
         let mut buffer = Self::alloc(stream, host.len())?;
         stream.copy(&mut buffer, host)?;

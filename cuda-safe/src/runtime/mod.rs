@@ -1,5 +1,6 @@
 //! The process: loading the driver, its version, forks, our threads, and drops that are put off.
 
+mod crew;
 mod drops;
 mod wake;
 mod workers;
@@ -9,9 +10,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::Driver;
 
+pub(crate) use crew::with_help;
 pub(crate) use drops::{DeferDrops, Restriction, quietly, when_allowed};
-pub(crate) use wake::Signal;
-pub(crate) use workers::{DROPS, FREES, Job, WATCHES, in_callback};
+pub(crate) use wake::{LINGER, Signal};
+pub(crate) use workers::{DROPS, FREES, Job, WATCHES, Worker, in_callback};
 
 use crate::error::{CudaResult, call, refuse};
 

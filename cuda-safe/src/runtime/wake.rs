@@ -10,13 +10,13 @@ use std::{mem, thread};
 use cuda_sys::CUresult;
 
 use super::workers::{Worker, contain};
-use crate::error::CudaResult;
+use crate::error::{CudaResult, check};
 use crate::util::lock;
 
 /// How long the thread stays awake for a callback that is expected. It covers the wait for a short
 /// kernel, to which waking a second thread would add much. The thread yields meanwhile: spinning
 /// holds up the driver's thread where cores are few.
-const LINGER: Duration = Duration::from_micros(50);
+pub(crate) const LINGER: Duration = Duration::from_micros(50);
 
 static WAKES: Worker<Message> = Worker::new("cuda-safe-wake", serve);
 
@@ -33,7 +33,7 @@ pub(crate) struct Signal(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    status: Option<CUresult>,
+    status: Option<CudaResult<()>>,
     waker: Option<Waker>,
 }
 
@@ -48,13 +48,13 @@ impl Signal {
     }
 
     /// The status or, if there is none yet, a promise to call `waker` when there is.
-    pub(crate) fn poll(&self, waker: &Waker) -> Poll<CUresult> {
-        if let Some(status) = lock(&self.0).status {
+    pub(crate) fn poll(&self, waker: &Waker) -> Poll<CudaResult<()>> {
+        if let Some(status) = lock(&self.0).status.clone() {
             return Poll::Ready(status);
         }
         let waker = waker.clone();
         let mut state = lock(&self.0);
-        if let Some(status) = state.status {
+        if let Some(status) = state.status.clone() {
             return Poll::Ready(status);
         }
         let earlier = state.waker.replace(waker);
@@ -70,10 +70,11 @@ impl Signal {
         drop(waker);
     }
 
-    fn end(&self, status: CUresult) {
+    /// Sets the status and calls the waker, on a thread of ours.
+    pub(crate) fn end(&self, status: CudaResult<()>) {
         let ended = State { status: Some(status), waker: None };
         let State { waker, .. } = mem::replace(&mut *lock(&self.0), ended);
-        waker.into_iter().for_each(Waker::wake);
+        contain("a waker", move || waker.into_iter().for_each(Waker::wake));
     }
 }
 
@@ -94,7 +95,7 @@ fn serve(messages: Receiver<Message>) {
         // One short wait is usually followed by another, which then finds the thread awake.
         let expects_more = matches!(message, Message::Expect) || Instant::now() < awake_until;
         if let Message::Raise(signal, status) = message {
-            contain("a waker", move || signal.end(status));
+            signal.end(check(status, "cuStreamAddCallback"));
         }
         if expects_more {
             awake_until = Instant::now() + LINGER;

@@ -25,7 +25,7 @@ pub(crate) struct Worker<M> {
 }
 
 impl<M: Send + 'static> Worker<M> {
-    pub(super) const fn new(name: &'static str, serve: fn(Receiver<M>)) -> Self {
+    pub(crate) const fn new(name: &'static str, serve: fn(Receiver<M>)) -> Self {
         Self { name, serve, sender: OnceLock::new() }
     }
 

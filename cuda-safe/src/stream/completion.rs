@@ -8,9 +8,10 @@ use std::{fmt, iter};
 
 use cuda_sys::{CUresult, CUstream};
 
+use super::polling::Ticket;
 use super::{Event, Stream};
 use crate::context::Context;
-use crate::error::{CudaResult, call, check};
+use crate::error::{CudaResult, call};
 use crate::order::{Op, Point, note_wait, refuse_in_capture};
 use crate::runtime::{Signal, ensure_usable, is_forked};
 
@@ -31,8 +32,10 @@ use crate::runtime::{Signal, ensure_usable, is_forked};
 #[must_use = "it only tells of the work's end if it is awaited"]
 pub struct Completion {
     signal: Arc<Signal>,
-    /// The last operation that it stands for.
-    last: Point,
+    /// The last operation that it stands for, if that is known.
+    last: Option<Point>,
+    /// An event's future has one. The driver calls back for a stream's.
+    ticket: Option<Ticket>,
     context: Context,
 }
 
@@ -57,18 +60,36 @@ impl Stream {
                     .inspect_err(|_| drop(Arc::from_raw(theirs)))
             }
         })?;
-        Ok(Completion { signal, last, context: self.context.clone() })
+        Ok(Completion { signal, last: Some(last), ticket: None, context: self.context.clone() })
     }
 }
 
 impl Event {
-    /// A future for the end of the work before the event, as it is now set.
+    /// A future for the end of the work before the event, as it is now set. It holds up no work,
+    /// and a slow event doesn't hold up a fast one.
+    ///
+    /// A thread of ours asks the driver about it, at most a millisecond apart, so
+    /// [`Stream::completion`] is the prompter of the two. If a graph, another process or a user of
+    /// [`as_raw`](Self::as_raw) may record the event, a pending future takes a stream of its own.
     pub fn completion(&self) -> CudaResult<Completion> {
         refuse_in_capture("a future")?;
-        // A stream of its own, so that it is neither held up by other work nor holds any up.
-        let stream = Stream::new(self.context())?;
-        stream.wait(self)?;
-        stream.completion()
+        ensure_usable()?;
+        let ((setting, last), context) = (self.last_record(), self.context().clone());
+        let (signal, is_complete) = (Signal::new()?, setting.raw.is_complete()?);
+        let last = last.filter(|_| !setting.is_exposed());
+        let ticket = match &last {
+            _ if is_complete => {
+                signal.end(Ok(()));
+                None
+            }
+            Some(point) => Some(Ticket::new(setting, point.clone(), Arc::clone(&signal))?),
+            // Only a stream's wait keeps what the event is now set to.
+            None => {
+                let stream = Stream::new(&context)?;
+                return stream.wait(self).and_then(|()| stream.completion());
+            }
+        };
+        Ok(Completion { signal, last, ticket, context })
     }
 }
 
@@ -81,7 +102,7 @@ impl Future for Completion {
         }
         self.signal.poll(task.waker()).map(|status| {
             note_wait();
-            check(status, "cuStreamAddCallback").map(|()| self.last.saw_end())
+            status.map(|()| self.last.iter().for_each(Point::saw_end))
         })
     }
 }
@@ -89,6 +110,7 @@ impl Future for Completion {
 impl Drop for Completion {
     fn drop(&mut self) {
         if !is_forked() {
+            self.ticket.iter().for_each(Ticket::cancel);
             self.signal.drop_waker();
         }
     }

@@ -1,6 +1,7 @@
 //! Events of the caller's own, for timing and for ordering that no buffer carries.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, iter, ptr};
 
@@ -9,8 +10,9 @@ use cuda_sys::{CUevent, CUevent_flags, CUipcEventHandle};
 use super::Stream;
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
-use crate::order::{Op, if_capturing, note_wait};
+use crate::order::{Op, Point, if_capturing, note_wait};
 use crate::runtime::ensure_usable;
+use crate::util::lock;
 
 /// A place in a stream, set by [`Stream::record`]. Buffers order themselves and need none.
 ///
@@ -26,8 +28,27 @@ use crate::runtime::ensure_usable;
 /// ```
 #[doc(alias = "CUevent", alias = "cuEventDestroy")]
 pub struct Event {
-    raw: Arc<RawEvent>,
+    /// With the operation that recorded it last, outside a capture.
+    setting: Mutex<(Arc<Setting>, Option<Point>)>,
+    flags: CUevent_flags,
     context: Context,
+}
+
+/// The driver's event. While a future has it, a new record goes to another, unless it is exposed.
+pub(super) struct Setting {
+    pub(super) raw: Arc<RawEvent>,
+    /// Whether a graph, another process or the caller has the handle, and may record it unseen.
+    is_exposed: AtomicBool,
+}
+
+impl Setting {
+    fn new(raw: RawEvent, is_exposed: bool) -> Arc<Self> {
+        Arc::new(Self { raw: Arc::new(raw), is_exposed: is_exposed.into() })
+    }
+
+    pub(super) fn is_exposed(&self) -> bool {
+        self.is_exposed.load(SeqCst)
+    }
 }
 
 impl Event {
@@ -80,10 +101,8 @@ impl Event {
     }
 
     fn create(context: &Context, flags: CUevent_flags) -> CudaResult<Self> {
-        Ok(Self {
-            raw: Arc::new(RawEvent::with_flags(context.raw(), flags)?),
-            context: context.clone(),
-        })
+        let setting = Setting::new(RawEvent::with_flags(context.raw(), flags)?, false);
+        Ok(Self { setting: Mutex::new((setting, None)), flags, context: context.clone() })
     }
 
     /// Takes over an event, to destroy it on drop.
@@ -93,20 +112,38 @@ impl Event {
     /// `raw` is an event of `context`, and nothing else will destroy it.
     pub unsafe fn from_raw(context: &Context, raw: CUevent) -> Self {
         // SAFETY: the contract is the same.
-        let raw = Arc::new(unsafe { RawEvent::own(context.raw(), raw) });
-        Self { raw, context: context.clone() }
+        let setting = Setting::new(unsafe { RawEvent::own(context.raw(), raw) }, true);
+        let flags = CUevent_flags::CU_EVENT_DEFAULT;
+        Self { setting: Mutex::new((setting, None)), flags, context: context.clone() }
     }
 
     /// Hands the event to the caller, who must destroy it after any graph that uses it and before
     /// its context ends.
     pub fn into_raw(self) -> CUevent {
-        self.raw.disown();
+        self.expose().disown();
         self.as_raw()
     }
 
     /// The driver's handle.
     pub fn as_raw(&self) -> CUevent {
-        self.raw.as_raw()
+        self.expose().as_raw()
+    }
+
+    /// The driver's event, which stays the same from now on.
+    fn expose(&self) -> Arc<RawEvent> {
+        let setting = &lock(&self.setting).0;
+        setting.is_exposed.store(true, SeqCst);
+        Arc::clone(&setting.raw)
+    }
+
+    /// The driver's event, for one call.
+    fn raw(&self) -> Arc<RawEvent> {
+        Arc::clone(&lock(&self.setting).0.raw)
+    }
+
+    /// Until it is exposed, the setting stays as it is for as long as the caller has it.
+    pub(super) fn last_record(&self) -> (Arc<Setting>, Option<Point>) {
+        lock(&self.setting).clone()
     }
 
     /// The context that it belongs to.
@@ -117,24 +154,25 @@ impl Event {
     /// Whether the work before it has ended. An event that was never recorded has.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> CudaResult<bool> {
-        self.ensure_observable().and_then(|()| self.raw.is_complete())
+        self.observable()?.is_complete()
     }
 
     /// Waits for the work before it.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> CudaResult<()> {
         note_wait();
-        self.ensure_observable().and_then(|()| self.raw.synchronize())
+        self.observable()?.synchronize()
     }
 
     /// Waits for both events, and gives the GPU's time from `start` to this one.
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> CudaResult<Duration> {
-        start.synchronize()?;
-        self.synchronize()?;
+        note_wait();
+        let (start, end) = (start.observable()?, self.observable()?);
+        start.synchronize().and_then(|()| end.synchronize())?;
         let (current, mut ms) = (self.context.raw().enter_relaxed()?, 0.0);
         // SAFETY: both events are alive, and the call writes one float.
-        match unsafe { call!(current.cuEventElapsedTime(&mut ms, start.as_raw(), self.as_raw())) } {
+        match unsafe { call!(current.cuEventElapsedTime(&mut ms, start.as_raw(), end.as_raw())) } {
             Err(error) if error.code() == ErrorCode::InvalidHandle => Err(error
                 .during("timing needs two recorded events of one context, made by `with_timing`")),
             Err(error) => Err(error),
@@ -145,15 +183,15 @@ impl Event {
         }
     }
 
-    fn ensure_observable(&self) -> CudaResult<()> {
-        ensure_usable()?;
-        if_capturing(|capture| capture.ensure_unrecorded(&self.raw)).unwrap_or(Ok(()))
+    fn observable(&self) -> CudaResult<Arc<RawEvent>> {
+        let raw = ensure_usable().map(|()| self.raw())?;
+        if_capturing(|capture| capture.ensure_unrecorded(&raw)).unwrap_or(Ok(())).map(|()| raw)
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Event({:p} in {:?})", self.as_raw(), self.context)
+        write!(f, "Event({:p} in {:?})", self.raw().as_raw(), self.context)
     }
 }
 
@@ -165,11 +203,21 @@ impl Stream {
             refuse!(InvalidContext, "a stream can only record an event of its own context");
         }
         ensure_usable()?;
-        if_capturing(|capture| capture.record((&self.queue, &self.context), &event.raw))
+        if_capturing(|capture| capture.record((&self.queue, &self.context), &event.expose()))
             .unwrap_or_else(|| {
-                // SAFETY: the stream is alive.
-                self.submit(Op::Plain, iter::empty(), |driver| unsafe {
-                    event.raw.record(driver, self.as_raw())
+                self.submit(Op::Plain, iter::empty(), |driver| {
+                    let mut last = lock(&event.setting);
+                    let setting = match Arc::strong_count(&last.0) > 1 && !last.0.is_exposed() {
+                        true => Setting::new(
+                            RawEvent::with_flags(self.context.raw(), event.flags)?,
+                            false,
+                        ),
+                        false => Arc::clone(&last.0),
+                    };
+                    // SAFETY: the stream is alive.
+                    unsafe { setting.raw.record(driver, self.as_raw()) }?;
+                    *last = (setting, Some(self.queue.present()));
+                    Ok(())
                 })
             })
     }
@@ -179,11 +227,11 @@ impl Stream {
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(&self, event: &Event) -> CudaResult<()> {
         ensure_usable()?;
-        if_capturing(|capture| capture.wait((&self.queue, &self.context), &event.raw))
+        if_capturing(|capture| capture.wait((&self.queue, &self.context), &event.expose()))
             .unwrap_or_else(|| {
                 // SAFETY: the stream is alive.
                 self.submit(Op::Blocking, iter::empty(), |driver| unsafe {
-                    event.raw.precede(driver, self.as_raw())
+                    event.raw().precede(driver, self.as_raw())
                 })
             })
     }

@@ -5,6 +5,7 @@ mod completion;
 mod event;
 mod host;
 mod internal;
+mod polling;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -112,7 +112,8 @@ impl Rig {
 
     /// `len` elements that are all `value`, made on stream `a` and ready.
     pub fn filled(&self, value: u32, len: usize) -> CudaResult<DeviceBuffer<u32>> {
-        DeviceBuffer::from_slice(&self.a, &vec![value; len])
+        let buffer = DeviceBuffer::from_slice(&self.a, &vec![value; len])?;
+        self.a.synchronize().map(|()| buffer)
     }
 
     /// The driver's current context on this thread.

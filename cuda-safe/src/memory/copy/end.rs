@@ -76,7 +76,7 @@ impl<'a> End<'a> {
         matches!((self.place, other.place), (Place::Host(_), Place::Host(_)))
     }
 
-    /// Whether the host takes part in a copy between the two, which therefore waits.
+    /// Whether the host takes part in a copy between the two.
     #[inline]
     pub(super) fn needs_the_host(&self, other: &Self) -> bool {
         self.is_on_host_with(other) || self.used.is_none() || other.used.is_none()
@@ -92,7 +92,7 @@ impl<'a> End<'a> {
     }
 
     #[inline]
-    fn slice<T>(elements: *mut [T]) -> Self {
+    pub(super) fn slice<T>(elements: *mut [T]) -> Self {
         let place = Place::Host(elements.cast());
         Self { place, len: elements.len(), used: None }
     }

@@ -1,5 +1,6 @@
 //! The geometry of a copy: planes of rows of bytes. A plain copy is one row.
 
+use std::ops::Range;
 use std::ptr;
 
 use cuda_sys::{CUDA_MEMCPY3D, CUmemorytype, CUstream, Driver};
@@ -29,6 +30,14 @@ pub(super) struct Piece {
     pub(super) shape: Shape,
 }
 
+/// A shape that has been cut into boxes, which are numbered along the rows first.
+#[derive(Clone, Copy)]
+pub(super) struct Pieces {
+    whole: Shape,
+    steps: [usize; 3],
+    counts: [usize; 3],
+}
+
 impl Shape {
     pub(super) fn row(bytes: usize) -> Self {
         Self([bytes, 1, 1])
@@ -39,17 +48,40 @@ impl Shape {
     }
 
     /// Cuts it into boxes of at most `most` bytes. It is not empty.
-    pub(super) fn pieces(self, most: usize) -> impl Iterator<Item = Piece> + Send {
-        let [width, height, depth] = self.0;
+    pub(super) fn pieces(self, most: usize) -> Pieces {
+        let [width, height, _] = self.0;
         let steps = [most, (most / width).max(1), (most / (width * height)).max(1)];
-        let along = move |axis: usize| (0..self.0[axis]).step_by(steps[axis]);
-        let corners = along(2)
-            .flat_map(move |z| along(1).flat_map(move |y| along(0).map(move |x| [x, y, z])));
-        corners.map(move |corner| {
-            let lengths =
-                [0, 1, 2].map(|axis| steps[axis].min([width, height, depth][axis] - corner[axis]));
-            Piece { corner, shape: Self(lengths) }
-        })
+        Pieces {
+            whole: self,
+            steps,
+            counts: [0, 1, 2].map(|axis| self.0[axis].div_ceil(steps[axis])),
+        }
+    }
+}
+
+impl Pieces {
+    pub(super) fn len(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    /// Whether they lie end to end, as those of one row do.
+    pub(super) fn are_joinable(&self) -> bool {
+        self.whole.0[1..] == [1, 1]
+    }
+
+    /// The one box that these make. Unless they [are joinable](Self::are_joinable), there is one.
+    pub(super) fn joined(&self, indices: Range<usize>) -> Piece {
+        let (mut first, last) = (self.get(indices.start), self.get(indices.end - 1));
+        first.shape.0[0] = last.corner[0] + last.shape.0[0] - first.corner[0];
+        first
+    }
+
+    pub(super) fn get(&self, index: usize) -> Piece {
+        let Self { whole: Shape(whole), steps, counts: [across, down, _] } = *self;
+        let place = [index % across, index / across % down, index / (across * down)];
+        let corner = [0, 1, 2].map(|axis| place[axis] * steps[axis]);
+        let lengths = [0, 1, 2].map(|axis| steps[axis].min(whole[axis] - corner[axis]));
+        Piece { corner, shape: Shape(lengths) }
     }
 }
 
