@@ -3,7 +3,8 @@
 //! Figures go to stdout, as `row<TAB>contender<TAB>value<TAB>unit`, and verdicts to stderr. It
 //! exits with 1 if a row misses its bound, fails or gives a wrong result, and with 2 on bad usage.
 //!
-//! `copy_rates` names a table of rows. `copy_tuning` tries other settings, and runs only if named.
+//! Two long sweeps run only if named: `copy_rates`, a table of rows, and `copy_tuning`, which tries
+//! other settings.
 
 mod data;
 mod raw;
@@ -44,10 +45,10 @@ fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
-/// The rows that are named, or all of them.
+/// The rows that are named, or all but the sweeps.
 fn select(names: &[String]) -> Result<Vec<&'static Row>> {
     if names.is_empty() {
-        return Ok(rows::all().collect());
+        return Ok(rows::usual().collect());
     }
     let mut chosen = Vec::new();
     for name in names.iter().filter(|&name| name != tuning::NAME) {

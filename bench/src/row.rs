@@ -48,6 +48,9 @@ pub const OURS_CURRENT: Contender = Contender { name: "ours_current", current: t
 pub const RAW: Contender = Contender { name: "raw", api: Api::Raw, current: true };
 /// Its distance from [`RAW`] is the noise.
 pub const RAW_AGAIN: Contender = Contender { name: "raw_again", ..RAW };
+/// The library, given a row's work in one piece.
+pub const WHOLE: Contender = Contender { name: "whole", ..OURS };
+pub const WHOLE_AGAIN: Contender = Contender { name: "whole_again", ..OURS };
 pub const CUDARC: Contender = Contender { name: "cudarc", api: Api::Cudarc, current: true };
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,7 @@
 //! A kernel that takes a given time on one multiprocessor, so that what overlaps shows in the total.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use cuda_safe::prelude::*;
 
@@ -15,8 +17,15 @@ pub struct SlowAdd {
 
 impl SlowAdd {
     pub fn new(context: &Context, milliseconds: u64) -> Result<Self> {
+        Self::taking(context, Duration::from_millis(milliseconds))
+    }
+
+    pub fn taking(context: &Context, time: Duration) -> Result<Self> {
         let module = Module::from_ptx(context, include_str!("../ptx/slow.ptx"))?;
-        Ok(Self { kernel: module.get_function("late_add")?, nanoseconds: milliseconds * 1_000_000 })
+        Ok(Self {
+            kernel: module.get_function("late_add")?,
+            nanoseconds: time.as_nanos().try_into()?,
+        })
     }
 
     /// `to = from + salt`. The two may be the same.

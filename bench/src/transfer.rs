@@ -1,14 +1,19 @@
 //! Copies between a plain `Vec` and the device, for all that measure them.
 
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cuda_safe::Staging;
 use cuda_safe::prelude::*;
 use cuda_safe::sys::Driver;
 
 use crate::data::{self, MIB};
 use crate::raw::call;
 use crate::trial::micros_per_call;
+
+/// Long enough for every waiting thread to have gone to sleep.
+const IDLENESS: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
@@ -32,6 +37,7 @@ impl Transfer {
     pub fn new(context: &Context, way: Way, bytes: usize) -> Result<Self> {
         let (stream, words) = (Stream::new(context)?, data::random(bytes));
         let (device, got) = (DeviceBuffer::from_slice(&stream, &words)?, vec![1; words.len()]);
+        stream.synchronize()?;
         Ok(Self { driver: cuda_safe::try_driver()?, way, stream, device, words, got })
     }
 
@@ -39,12 +45,15 @@ impl Transfer {
         size_of_val(&*self.words)
     }
 
-    /// One copy by the library, which waits for it.
+    /// One copy by the library, and the wait for it, which only a small upload leaves to us.
     #[inline]
     pub fn ours(&mut self) -> Result<()> {
         match self.way {
             Way::Up => self.stream.copy(&mut self.device, &self.words)?,
             Way::Down => self.stream.copy(&mut self.got, &self.device)?,
+        }
+        if self.way == Way::Up && self.bytes() <= Staging::MAX_QUEUED_UPLOAD {
+            self.stream.synchronize()?;
         }
         Ok(())
     }
@@ -82,22 +91,35 @@ impl Transfer {
     /// Microseconds for `copy`. A small one is repeated, for some milliseconds in all.
     pub fn time(&mut self, mut copy: impl FnMut(&mut Self) -> Result<()>) -> Result<f64> {
         match (32 * MIB / self.bytes()).min(300) {
-            0 | 1 => {
-                let start = Instant::now();
-                copy(self).map(|()| start.elapsed().as_secs_f64() * 1e6)
-            }
+            0 | 1 => self.time_once(copy),
             calls => micros_per_call(calls as u32, || copy(self)),
         }
     }
 
-    /// As [`time`](Self::time), with the target cleared before and checked after.
+    /// Microseconds for one `copy`, by a process that has been idle.
+    pub fn time_after_idling(&mut self, copy: impl FnOnce(&mut Self) -> Result<()>) -> Result<f64> {
+        thread::sleep(IDLENESS);
+        self.time_once(copy)
+    }
+
+    fn time_once(&mut self, copy: impl FnOnce(&mut Self) -> Result<()>) -> Result<f64> {
+        let start = Instant::now();
+        copy(self).map(|()| start.elapsed().as_secs_f64() * 1e6)
+    }
+
+    /// As [`time`](Self::time), [`checked`](Self::checked).
     pub fn time_checked(&mut self, copy: impl FnMut(&mut Self) -> Result<()>) -> Result<f64> {
+        self.checked(|transfer| transfer.time(copy))
+    }
+
+    /// Runs `time`, with the target cleared before and checked after.
+    pub fn checked(&mut self, time: impl FnOnce(&mut Self) -> Result<f64>) -> Result<f64> {
         match self.way {
             Way::Up => self.stream.fill(&mut self.device, 0)?,
             Way::Down => data::clear(&mut self.got),
         }
         self.stream.synchronize()?;
-        let micros = self.time(copy)?;
+        let micros = time(self)?;
         if self.way == Way::Up {
             data::clear(&mut self.got);
             self.stream.copy(&mut self.got, &self.device)?;

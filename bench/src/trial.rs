@@ -9,7 +9,7 @@ use cuda_safe::Context;
 use cudarc::driver::CudaContext;
 
 use crate::raw;
-use crate::row::{Contender, OURS, RAW, RAW_AGAIN, Row};
+use crate::row::{Contender, OURS, RAW, RAW_AGAIN, Row, WHOLE, WHOLE_AGAIN};
 use crate::torch::{TORCH, TORCH_AGAIN};
 
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -122,11 +122,11 @@ impl Figures {
         self.median(OURS) / self.median(row.against)
     }
 
-    /// How far raw is from itself, as a fraction, or PyTorch in a row that has no raw.
+    /// How far raw is from itself, as a fraction, or what stands in for raw in a row that has none.
     pub fn noise(&self) -> f64 {
         let apart = |first, again| (self.median(again) / self.median(first) - 1.0).abs();
-        // `min` passes over the NaN of the pair that is missing.
-        apart(RAW, RAW_AGAIN).min(apart(TORCH, TORCH_AGAIN))
+        // `min` passes over the NaN of the pairs that are missing.
+        apart(RAW, RAW_AGAIN).min(apart(TORCH, TORCH_AGAIN)).min(apart(WHOLE, WHOLE_AGAIN))
     }
 
     /// The range of the middle half of raw's rounds, as a fraction, or the noise if that is more.

@@ -55,6 +55,7 @@ fn parts(trial: &Trial) -> Result<Figures> {
     trial.measure(|who| {
         let words = data::random(STREAMS * BYTES);
         let mut buffer = DeviceBuffer::from_slice(&streams[0], &words)?;
+        streams[0].synchronize()?;
         let millis = timed(&streams, || {
             zip(&streams, buffer.chunks_mut(WORDS)?)
                 .try_for_each(|(stream, mut part)| queue(&kernel, who.api, stream, &mut part))

@@ -32,6 +32,7 @@ fn launch_streams(trial: &Trial) -> Result<Figures> {
     let expected: Vec<_> = (0..THREADS as usize).map(sum).collect();
     let inputs = words.iter().map(|words| DeviceBuffer::from_slice(&loader, words));
     let inputs = inputs.collect::<CudaResult<Vec<_>>>()?;
+    loader.synchronize()?;
     let lane = |_| {
         let stream = Stream::new(trial.context)?;
         Ok((DeviceBuffer::<u32>::alloc(&stream, expected.len())?, stream))

@@ -15,9 +15,12 @@ mod pinned;
 mod pinned_alloc;
 mod pipeline;
 mod stages;
+mod upload_busy;
+mod upload_threads;
 mod vec;
 mod vmm;
 mod wake;
+mod weights;
 
 use crate::row::Row;
 
@@ -33,15 +36,24 @@ const GROUPS: &[&[Row]] = &[
     stages::ROWS,
     vmm::ROWS,
     vec::ROWS,
+    upload_busy::ROWS,
+    upload_threads::ROWS,
+    weights::ROWS,
     pinned_alloc::ROWS,
     graph::ROWS,
     wake::ROWS,
     grow::ROWS,
-    copy_rates::ROWS,
     dnn::ROWS,
     kernel_cache::ROWS,
 ];
 
-pub fn all() -> impl Iterator<Item = &'static Row> {
+/// These take long, and run only if they are named.
+const SWEEPS: &[&[Row]] = &[copy_rates::ROWS];
+
+pub fn usual() -> impl Iterator<Item = &'static Row> {
     GROUPS.iter().copied().flatten()
+}
+
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    usual().chain(SWEEPS.iter().copied().flatten())
 }
