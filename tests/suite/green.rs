@@ -1,6 +1,10 @@
 //! Green contexts.
 
 use std::collections::BTreeSet;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
 
 use cuda_safe::prelude::*;
 use cuda_safe::{ContextFlags, DeviceAttribute, ErrorCode, GreenContext};
@@ -13,6 +17,10 @@ pub fn tests() -> Vec<Test> {
         case!(a_split_accounts_for_every_multiprocessor),
         case!(a_split_that_cannot_be_made_says_why),
         case!(green_streams_are_ordered_with_the_others),
+        case!(one_thread_at_a_time_calls_on_a_green_context)
+            .simulated(|sim| sim.driver_version(13000)),
+        case!(a_wait_for_a_green_stream_holds_up_no_other),
+        case!(threads_share_a_green_context),
         case!(kernels_stay_on_their_part),
         case!(a_green_context_outlives_its_work_and_graphs),
         case!(a_green_context_is_destroyed_only_when_nothing_needs_it)
@@ -73,6 +81,80 @@ fn green_streams_are_ordered_with_the_others() -> Outcome {
     drop((x, y));
     assert_eq!(z.to_vec()?, [70; 999]);
     Ok(())
+}
+
+fn one_thread_at_a_time_calls_on_a_green_context() -> Outcome {
+    type Call = fn(Stream, &mut DeviceBuffer<u32>) -> CudaResult<()>;
+    let calls: [Call; 7] = [
+        |stream, x| stream.fill(x, 1),
+        |stream, _| stream.synchronize(),
+        |stream, _| stream.is_idle().map(drop),
+        |stream, _| stream.priority().map(drop),
+        |stream, x| stream.copy(&mut [0], x),
+        |stream, x| stream.capture(|s| s.fill(x, 1)).map(drop),
+        |_, _| Ok(()),
+    ];
+    let rig = Rig::new()?;
+    let (parts, mut x) = (GreenContext::split(&rig.ctx, 2, 8)?.parts, rig.filled(0, 1)?);
+    let (owned, apart) = (parts[0].stream()?, parts[1].stream()?);
+    let first = unsafe { Stream::borrow_raw(&rig.ctx, owned.as_raw()) }?;
+    for call in calls {
+        let (second, (inside, has_left)) =
+            (parts[0].stream()?, (Barrier::new(2), AtomicBool::new(false)));
+        let slow_call = |_| {
+            inside.wait();
+            inside.wait();
+            thread::sleep(Duration::from_millis(30));
+            has_left.store(true, SeqCst);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| unsafe { first.enqueue(&[], slow_call) }.unwrap());
+            inside.wait();
+            let elsewhere = apart.fill(&mut x, 2).and_then(|()| apart.synchronize());
+            inside.wait();
+            elsewhere.and(call(second, &mut x)).map(|()| assert!(has_left.load(SeqCst)))
+        })?;
+    }
+    Ok(())
+}
+
+fn a_wait_for_a_green_stream_holds_up_no_other() -> Outcome {
+    needs_driver(12, 5)?;
+    let rig = Rig::new()?;
+    let part = GreenContext::split(&rig.ctx, 1, 8)?.parts.remove(0);
+    let (slow, quick, mut x) = (part.stream()?, part.stream()?, rig.filled(0, 1)?);
+    quick.fill(&mut x, 1).and_then(|()| quick.synchronize())?;
+    thread::scope(|scope| {
+        held_up(&slow, || {
+            scope.spawn(|| slow.synchronize().unwrap());
+            thread::sleep(Duration::from_millis(30));
+            quick.fill(&mut x, 2)
+        })
+    })?;
+    assert_eq!(x.to_vec()?, [2]);
+    Ok(())
+}
+
+fn threads_share_a_green_context() -> Outcome {
+    needs_driver(12, 5)?;
+    let rig = Rig::new()?;
+    let part = GreenContext::split(&rig.ctx, 1, 8)?.parts.remove(0);
+    let work = |seed| {
+        for round in 0..20 {
+            let (stream, words) = (part.stream()?, numbers(seed, [9, 40_000][round % 2]));
+            let x = DeviceBuffer::from_slice(&stream, &words)?;
+            let (mut y, mut back) = (DeviceBuffer::alloc(&stream, x.len())?, vec![0; x.len()]);
+            rig.affine(&stream, &x, &mut y, (1, 0)).and_then(|()| stream.copy(&mut back, &y))?;
+            assert!(back == words);
+        }
+        CudaResult::Ok(())
+    };
+    Ok(thread::scope(|scope| {
+        [0, 1, 2, 3]
+            .map(|seed| scope.spawn(move || work(seed)))
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap())
+    })?)
 }
 
 fn kernels_stay_on_their_part() -> Outcome {

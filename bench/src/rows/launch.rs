@@ -109,6 +109,7 @@ impl Common {
     pub fn new(context: &Context) -> Result<Self> {
         let (module, words) = (Module::from_ptx(context, PTX)?, data::random(BYTES));
         let input = DeviceBuffer::from_slice(&Stream::new(context)?, &words)?;
+        input.synchronize()?; // Raw reads it on other streams.
         let (empty, add) = (module.get_function("empty")?, module.get_function("add")?);
         Ok(Self { module, empty, add, words, input })
     }

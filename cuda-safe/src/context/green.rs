@@ -2,8 +2,9 @@
 //!
 //! The driver lets only one thread at a time have a green context current, so we never make one
 //! current. Its streams belong to the primary context, whose memory, modules and events they use.
+//! Up to CUDA 13.0 it also promises no locking within one, so a [`Share`] has a lock for that.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{fmt, ptr};
 
 use cuda_sys::{
@@ -13,7 +14,7 @@ use cuda_sys::{
 
 use super::{Context, Cost, RawContext, Release};
 use crate::error::{CudaResult, call, refuse};
-use crate::runtime::{DriverVersion, require, when_allowed};
+use crate::runtime::{DriverVersion, driver_version, require, when_allowed};
 use crate::util::{Handle, lock};
 
 /// Some of a GPU's multiprocessors, for streams whose kernels run only there: a cheap handle to
@@ -47,9 +48,7 @@ pub struct GreenSplit {
 
 struct Part {
     raw: Arc<RawGreen>,
-    multiprocessors: u32,
-    /// Keeps the handle to one thread.
-    in_use: Mutex<()>,
+    share: Share,
     context: Context,
 }
 
@@ -67,15 +66,48 @@ fn multiprocessors(resource: &CUdevResource) -> u32 {
     unsafe { resource.__bindgen_anon_1.sm.smCount }
 }
 
-/// # Safety
-///
-/// The green context is alive.
-pub(crate) unsafe fn multiprocessors_of(driver: &Driver, green: CUgreenCtx) -> CudaResult<u32> {
-    let (mut resource, kind) =
-        (CUdevResource::default(), CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
-    // SAFETY: the call writes one resource.
-    unsafe { call!(driver.cuGreenCtxGetDevResource(green, &mut resource, kind)) }?;
-    Ok(multiprocessors(&resource))
+/// What the streams of one green context, ours or not, have in common.
+#[derive(Clone)]
+pub(crate) struct Share {
+    pub(crate) multiprocessors: u32,
+    calls: Option<Arc<Mutex<()>>>,
+}
+
+impl Share {
+    fn new(green: CUgreenCtx, multiprocessors: u32) -> Self {
+        static LOCKS: Mutex<Vec<(usize, Weak<Mutex<()>>)>> = Mutex::new(Vec::new());
+        if driver_version().is_ok_and(|version| version > DriverVersion::new(13, 0)) {
+            return Self { multiprocessors, calls: None };
+        }
+        let mut locks = lock(&LOCKS);
+        let known =
+            locks.iter().find_map(|(it, calls)| calls.upgrade().filter(|_| *it == green.addr()));
+        let calls = known.unwrap_or_default();
+        locks.retain(|(it, calls)| *it != green.addr() && calls.strong_count() > 0);
+        locks.push((green.addr(), Arc::downgrade(&calls)));
+        Self { multiprocessors, calls: Some(calls) }
+    }
+
+    /// # Safety
+    ///
+    /// The green context is alive.
+    pub(crate) unsafe fn of(driver: &Driver, green: CUgreenCtx) -> CudaResult<Self> {
+        let (mut resource, kind) =
+            (CUdevResource::default(), CUdevResourceType::CU_DEV_RESOURCE_TYPE_SM);
+        let share = Self::new(green, 0);
+        let alone = share.alone();
+        // SAFETY: the call writes one resource.
+        unsafe { call!(driver.cuGreenCtxGetDevResource(green, &mut resource, kind)) }?;
+        drop(alone);
+        Ok(Self { multiprocessors: multiprocessors(&resource), ..share })
+    }
+
+    /// Keeps other threads from the green context and its streams, where the driver needs that. It is
+    /// the last lock to be taken, and is not held while the host waits for the GPU.
+    #[inline(never)]
+    pub(crate) fn alone(&self) -> Option<MutexGuard<'_, ()>> {
+        self.calls.as_deref().map(lock)
+    }
 }
 
 impl GreenContext {
@@ -128,19 +160,15 @@ impl GreenContext {
         context.reclaiming(|| unsafe {
             call!(driver.cuGreenCtxCreate(&mut raw, descriptor, device, flags))
         })?;
+        let share = Share::new(raw, multiprocessors(resource));
         let raw = RawGreen { handle: Handle::new(raw), context: Arc::clone(context.raw()) };
-        Ok(Self(Arc::new(Part {
-            raw: Arc::new(raw),
-            multiprocessors: multiprocessors(resource),
-            in_use: Mutex::default(),
-            context: context.clone(),
-        })))
+        Ok(Self(Arc::new(Part { raw: Arc::new(raw), share, context: context.clone() })))
     }
 
     /// A new stream, which the caller destroys before it drops the green context's handle.
     pub(crate) fn create_stream(&self, priority: i32) -> CudaResult<(CUstream, Arc<RawGreen>)> {
         let (driver, mut raw) = (self.context().raw().enter_relaxed()?, ptr::null_mut());
-        let (_in_use, flags) = (lock(&self.0.in_use), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
+        let (_in_use, flags) = (self.0.share.alone(), CUstream_flags::CU_STREAM_NON_BLOCKING.0);
         // SAFETY: the lock keeps the green context to this thread, and the call writes one handle.
         unsafe { call!(driver.cuGreenCtxStreamCreate(&mut raw, self.as_raw(), flags, priority)) }?;
         Ok((raw, Arc::clone(&self.0.raw)))
@@ -148,7 +176,11 @@ impl GreenContext {
 
     /// The number of its multiprocessors.
     pub fn multiprocessors(&self) -> u32 {
-        self.0.multiprocessors
+        self.0.share.multiprocessors
+    }
+
+    pub(crate) fn share(&self) -> &Share {
+        &self.0.share
     }
 
     /// The primary context that it is a part of.

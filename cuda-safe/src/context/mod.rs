@@ -23,7 +23,7 @@ pub use config::{CacheConfig, ContextFlags, Limit, SharedMemoryConfig};
 pub use device_pool::DevicePool;
 pub(crate) use event::RawEvent;
 pub use green::{GreenContext, GreenSplit};
-pub(crate) use green::{RawGreen, multiprocessors_of};
+pub(crate) use green::{RawGreen, Share};
 pub use memory::MemoryInfo;
 pub(crate) use memory::{Cache, Patience};
 use peer::Peers;

@@ -238,12 +238,11 @@ impl Target for AsTask {
         launch: Launch<'_>,
         args: impl KernelArgs<K>,
     ) -> CudaResult<Task> {
-        // SAFETY: the contract is the same.
         if launch.is_empty() {
-            Ok(Task::empty())
-        } else {
-            unsafe { Task::launch(function, launch, args) }
+            return Ok(Task::empty());
         }
+        // SAFETY: the contract is the same.
+        unsafe { Task::launch(function, launch, args) }
     }
 }
 

@@ -184,7 +184,7 @@ impl Function {
     ) -> CudaResult<u32> {
         let (whole, all) =
             (self.max_cooperative_grid(block, shared_bytes)?, self.of_device(MultiprocessorCount)?);
-        Ok(stream.queue.share.map_or(whole, |share| whole / all * share))
+        Ok(stream.queue.share().map_or(whole, |share| whole / all * share.multiprocessors))
     }
 
     /// The [clusters](Launch::cluster) of this launch that the device runs at once.

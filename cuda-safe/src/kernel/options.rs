@@ -219,7 +219,7 @@ impl Launch<'_> {
     /// Refuses a cooperative launch that a green context's multiprocessors can't run at once.
     #[inline(never)]
     pub(super) fn check_share(&self, function: &Function, stream: &Stream) -> CudaResult<()> {
-        if stream.queue.share.is_none() {
+        if stream.queue.share().is_none() {
             return Ok(());
         }
         let most = function.max_cooperative_grid_on(stream, self.block, self.shared_bytes);

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::{Arc, MutexGuard, PoisonError, RwLock, Weak};
 
 use cuda_sys::{CUstream, CUstream_flags, CUstreamCaptureStatus, Driver};
 
@@ -11,7 +11,7 @@ use super::marking::Credit;
 use super::streams::Streams;
 use super::submit::TurnState;
 use super::{Op, Pending, Point, Record, Resource, Timeline, resource};
-use crate::context::{self, Context, Cost, GreenContext, RawGreen};
+use crate::context::{self, Context, Cost, GreenContext, RawGreen, Share};
 use crate::error::{CudaResult, call, refuse};
 use crate::runtime::{ensure_usable, when_allowed};
 use crate::sync::Mutex;
@@ -30,8 +30,6 @@ pub(crate) struct Queue {
     observers: RwLock<()>,
     /// Its green context, which its work uses, and so does a graph that is captured here.
     pub(crate) green: Option<Arc<dyn Resource>>,
-    /// Its multiprocessors, if it is of a green context, ours or not.
-    pub(crate) share: Option<u32>,
     pub(crate) locals: Locals,
     streams: Weak<Streams>,
 }
@@ -52,7 +50,7 @@ impl Queue {
             context.retire(work, release);
             drop(part);
         });
-        let share = Some(green.multiprocessors());
+        let share = Some(green.share().clone());
         Ok(Self::new(green.context(), (stream, true), share, Some((raw, used))))
     }
 
@@ -61,7 +59,7 @@ impl Queue {
         context: &Context,
         raw: CUstream,
         owned: bool,
-        share: Option<u32>,
+        share: Option<Share>,
     ) -> Arc<Self> {
         Self::new(context, (raw, owned), share, None)
     }
@@ -69,19 +67,25 @@ impl Queue {
     fn new(
         context: &Context,
         handle: (CUstream, bool),
-        share: Option<u32>,
+        share: Option<Share>,
         green: Option<(Arc<RawGreen>, Arc<dyn Resource>)>,
     ) -> Arc<Self> {
         let (streams, (raw_green, green)) = (context.streams(), green.unzip());
         let credit = Credit::new(&streams.has_shared);
         let queue = Arc::new_cyclic(|queue| Self {
-            timeline: Timeline::new(context.raw(), handle, raw_green, queue.clone(), credit).into(),
+            timeline: Timeline::new(
+                context.raw(),
+                handle,
+                (raw_green, share),
+                queue.clone(),
+                credit,
+            )
+            .into(),
             turn: Mutex::default(),
             last_work: AtomicU64::new(0),
             captured: AtomicBool::new(false),
             observers: RwLock::default(),
             green,
-            share,
             locals: Locals::default(),
             streams: Arc::downgrade(streams),
         });
@@ -92,6 +96,16 @@ impl Queue {
     #[inline]
     pub(crate) fn as_raw(&self) -> CUstream {
         self.timeline.as_raw()
+    }
+
+    /// Its green context's, if it has one, ours or not.
+    pub(crate) fn share(&self) -> Option<&Share> {
+        self.timeline.share.as_ref()
+    }
+
+    /// To be held for a driver call on the stream, unless a turn's `work` makes that.
+    pub(crate) fn alone(&self) -> Option<MutexGuard<'_, ()>> {
+        self.timeline.alone()
     }
 
     /// Whether it is ours, and so alive for as long as this is.
@@ -160,7 +174,9 @@ impl Queue {
     ) -> CudaResult<()> {
         let _observers = self.observers.write().unwrap_or_else(PoisonError::into_inner);
         let _turn = self.take_turn(driver, Op::Housekeeping)?;
-        self.timeline.mark(self.timeline.last()).and_then(|()| begin())?;
+        self.timeline.mark(self.timeline.last())?;
+        let _alone = self.alone();
+        begin()?;
         self.captured.store(true, Release);
         Ok(())
     }
@@ -186,6 +202,7 @@ impl Queue {
     #[inline(never)]
     pub(crate) fn driver_is_capturing(&self, driver: &Driver) -> CudaResult<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let _alone = self.alone();
         // SAFETY: the stream is alive, and the call writes one integer.
         unsafe { call!(driver.cuStreamIsCapturing(self.as_raw(), &mut status)) }?;
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)

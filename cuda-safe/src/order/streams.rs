@@ -60,7 +60,7 @@ impl Context {
     pub fn synchronize(&self) -> CudaResult<()> {
         let (current, streams) = (self.raw().enter()?, self.streams());
         // Not every driver says that it waits for green contexts' streams too.
-        let whole = self.queues().into_iter().filter(|queue| queue.share.is_none());
+        let whole = self.queues().into_iter().filter(|queue| queue.share().is_none());
         let lasts: Vec<_> = whole.map(|queue| queue.last()).collect();
         let synchronising = streams.exclude_captures("a context can't be waited for")?;
         note_wait();

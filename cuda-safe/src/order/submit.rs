@@ -31,6 +31,9 @@ pub(crate) enum Op<'a> {
     Bare,
     /// Work that may hold the stream up for long: a host closure, a wait or a replay.
     Blocking,
+    /// A copy in which the host takes part. Its work waits, so it is left to be [`Queue::alone`] for
+    /// each of its calls.
+    Staged,
     /// An allocation or the like, which stays out of this thread's capture.
     Housekeeping,
     /// Likewise, but refused with `NotReady` unless the stream is ours, no thread has its turn, and
@@ -102,6 +105,7 @@ impl Queue {
             // Only now may the records forget the uses that this one has been put behind.
             turn.note(Records::lock(), number);
         }
+        let _alone = if matches!(op, Op::Staged) { None } else { self.timeline.alone() };
         work(&driver)
     }
 
@@ -223,8 +227,9 @@ impl Turn<'_> {
                 }
             } else if let Some((marked, event)) = point.mark()? {
                 own.mark(own.last())?;
+                let (driver, _alone) = (own.context.enter()?, own.alone());
                 // SAFETY: the turn's holder keeps the stream alive.
-                unsafe { event.precede(&*own.context.enter()?, own.as_raw()) }?;
+                unsafe { event.precede(&driver, own.as_raw()) }?;
                 followed.numbers.insert(point.lane.id, marked);
                 [own, &point.lane].iter().for_each(|stream| stream.credit.note_hand_over());
                 waited = true;

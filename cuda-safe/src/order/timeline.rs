@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 
 use cuda_sys::{CUstream, CUstream_st};
 
@@ -12,7 +12,7 @@ use super::history::{Lane, Step};
 use super::marking::{Credit, note_wait};
 use super::streams::Streams;
 use super::{Queue, foreign};
-use crate::context::{RawContext, RawEvent, RawGreen};
+use crate::context::{RawContext, RawEvent, RawGreen, Share};
 use crate::error::{CudaResult, call, is_ready, refuse};
 use crate::runtime::ensure_usable;
 use crate::sync::{Condvar, Mutex, lock};
@@ -34,7 +34,7 @@ pub(crate) struct Timeline {
     handle: Handle<CUstream_st>,
     /// Whether the handle is ours, and so can be marked at any time. It falls under `marks`.
     owned: AtomicBool,
-    is_green: bool,
+    pub(super) share: Option<Share>,
     /// Set if it stands for all the [foreign] work of this context's streams, and has no handle.
     all_of: Option<Weak<Streams>>,
     /// Twice the last operation that the driver has been given whole, and one more while a thread
@@ -59,7 +59,7 @@ impl Timeline {
     pub(super) fn new(
         context: &Arc<RawContext>,
         (raw, owned): (CUstream, bool),
-        green: Option<Arc<RawGreen>>,
+        (green, share): (Option<Arc<RawGreen>>, Option<Share>),
         queue: Weak<Queue>,
         credit: Credit,
     ) -> Self {
@@ -70,7 +70,7 @@ impl Timeline {
             context: Arc::clone(context),
             handle: Handle::new(raw),
             owned: AtomicBool::new(owned),
-            is_green: green.is_some(),
+            share,
             all_of: None,
             marks: Mutex::new(Marks { events: VecDeque::new(), green }),
             queue,
@@ -84,7 +84,8 @@ impl Timeline {
 
     pub(super) fn of_all(context: &Arc<RawContext>, streams: &Arc<Streams>) -> Self {
         let credit = Credit::new(&streams.has_shared);
-        let mut all = Self::new(context, (std::ptr::null_mut(), false), None, Weak::new(), credit);
+        let mut all =
+            Self::new(context, (std::ptr::null_mut(), false), (None, None), Weak::new(), credit);
         all.all_of = Some(Arc::downgrade(streams));
         all
     }
@@ -107,7 +108,12 @@ impl Timeline {
     /// Whether its handle alone names its context to the driver.
     #[inline]
     pub(super) fn is_ordinary(&self) -> bool {
-        self.is_owned() & !self.is_green
+        self.is_owned() & self.share.is_none()
+    }
+
+    #[inline]
+    pub(super) fn alone(&self) -> Option<MutexGuard<'_, ()>> {
+        self.share.as_ref().and_then(Share::alone)
     }
 
     #[inline]
@@ -185,6 +191,7 @@ impl Timeline {
             Some((_, event)) if Arc::strong_count(&event) == 1 => event,
             _ => Arc::new(RawEvent::new(&self.context)?),
         };
+        let _alone = self.alone();
         match self.all_of.as_ref().map(Weak::upgrade) {
             // SAFETY: our callers have shown that the stream is alive.
             None => unsafe { event.record(&driver, self.as_raw()) },
@@ -201,6 +208,13 @@ impl Timeline {
     pub(super) fn synchronize(&self, number: u64) -> CudaResult<()> {
         let driver = self.context.enter_unless(self.is_ordinary())?.relaxed()?;
         note_wait();
+        if self.share.is_some() {
+            let (event, alone) = (RawEvent::new(&self.context)?, self.alone());
+            // SAFETY: the stream is alive.
+            let recorded = unsafe { event.record(&driver, self.as_raw()) };
+            drop(alone);
+            return recorded.and_then(|()| event.synchronize()).map(|()| self.saw_end(number));
+        }
         // SAFETY: the stream is alive.
         let wait = || unsafe { call!(driver.cuStreamSynchronize(self.as_raw())) };
         self.context.or_when_current(wait).map(|()| self.saw_end(number))
@@ -208,7 +222,7 @@ impl Timeline {
 
     /// Whether the stream has no work left. The caller holds the stream's `Queue`.
     pub(super) fn query(&self) -> CudaResult<bool> {
-        let (driver, last) = (self.context.enter_relaxed()?, self.last());
+        let (driver, last, _alone) = (self.context.enter_relaxed()?, self.last(), self.alone());
         // SAFETY: the stream is alive.
         let is_idle = is_ready(unsafe { driver.cuStreamQuery(self.as_raw()) }, "cuStreamQuery")?;
         self.saw_end(if is_idle { last } else { 0 });
@@ -225,11 +239,12 @@ impl Timeline {
 
     /// The driver keeps a destroyed stream until its work ends, and doesn't wait for that.
     pub(super) fn destroy_stream(&self, green: Option<Arc<RawGreen>>) {
-        let (stream, green) = (self.handle, ManuallyDrop::new(green));
+        let (stream, green, share) = (self.handle, ManuallyDrop::new(green), self.share.clone());
         self.context.on_drop("destroying a stream", move |driver| {
+            let alone = share.as_ref().and_then(Share::alone);
             // SAFETY: the stream was ours, and nothing can reach it any more.
             unsafe { call!(driver.cuStreamDestroy_v2(stream.get())) }?;
-            drop(ManuallyDrop::into_inner(green));
+            drop((alone, ManuallyDrop::into_inner(green)));
             Ok(())
         });
     }

@@ -17,7 +17,7 @@ pub use completion::Completion;
 pub use event::Event;
 pub(crate) use host::host_function;
 
-use crate::context::{Context, GreenContext, multiprocessors_of};
+use crate::context::{Context, GreenContext, Share};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::order::{Op, Pending, Queue, Use, is_capturing};
 use crate::runtime::Restriction;
@@ -89,7 +89,7 @@ impl Stream {
             refuse!(NotSupported, "a green context's stream can't be taken over: use `borrow_raw`");
         }
         // SAFETY: a green context outlives its streams.
-        let share = (!green.is_null()).then(|| unsafe { multiprocessors_of(&current, green) });
+        let share = (!green.is_null()).then(|| unsafe { Share::of(&current, green) });
         Ok(Self::of(context, Queue::wrap(context, raw, owned, share.transpose()?)))
     }
 
@@ -124,6 +124,7 @@ impl Stream {
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> CudaResult<i32> {
         let (current, mut priority) = (self.context.raw().enter()?, 0);
+        let _alone = self.queue.alone();
         // SAFETY: the stream is alive, and the call writes one integer.
         unsafe { call!(current.cuStreamGetPriority(self.as_raw(), &mut priority)) }?;
         Ok(priority)
@@ -177,7 +178,7 @@ impl Stream {
     ///
     /// The work touches this crate's memory only as `uses` declares, and it is all on the given
     /// stream, or joined back to it, when `work` returns. `work` does not wait for another thread
-    /// that uses this stream, or that makes a use which conflicts with these. In a capture, all
+    /// that uses this stream or another of its green context, or that makes a use which conflicts with these. In a capture, all
     /// else that the work needs outlives the graph's replays.
     pub unsafe fn enqueue<R>(
         &self,

@@ -28,7 +28,7 @@ pub(in crate::graph) fn ensure_takes_a_condition(stream: &Stream) -> CudaResult<
     if !stream.is_capturing() {
         refuse!(IllegalState, "only a graph can test a condition on the device: capture this call");
     }
-    if stream.queue.share.is_some() {
+    if stream.queue.share().is_some() {
         refuse!(NotSupported, "a condition's body would not stay within its green context");
     }
     Ok(())

@@ -71,8 +71,7 @@ fn begin(stream: &Stream, temporaries: &Temporaries) -> CudaResult<State> {
     let (hazards, events, footprint, bodies, broken) = Default::default();
     let (streams, marks) = (vec![stream.clone()], vec![start]);
     let state = State { streams, marks, hazards, events, footprint, arena, bodies, broken, _count };
-    // SAFETY: the stream is alive.
-    unsafe { state.marks[0].record(&driver, raw) }.map(|()| state)
+    state.set_mark(&driver, START).map(|()| state)
 }
 
 fn finish(stream: &Stream, scope: CaptureScope) -> CudaResult<Graph> {
@@ -133,6 +132,7 @@ impl State {
         green.for_each(|used| self.footprint.add(used));
         self.note(uses, &claims, step);
         let _after = After(self, &driver, step);
+        let _alone = stream.queue.alone();
         work(&driver).map(|()| step)
     }
 
@@ -156,6 +156,7 @@ impl State {
     }
 
     fn set_mark(&self, driver: &Driver, (lane, mark): Step) -> CudaResult<()> {
+        let _alone = self.streams[lane].queue.alone();
         // SAFETY: the capture keeps the stream alive.
         unsafe { self.marks[mark as usize].record(driver, self.streams[lane].as_raw()) }
     }
@@ -164,6 +165,7 @@ impl State {
         if from == to {
             return Ok(());
         }
+        let _alone = self.streams[to].queue.alone();
         // SAFETY: the capture keeps the stream alive.
         unsafe { self.marks[mark as usize].precede(driver, self.streams[to].as_raw()) }
     }
@@ -198,8 +200,10 @@ impl State {
                 });
                 self.broken = self.broken.take().or(joined.err());
             }
+            let alone = origin.queue.alone();
             // SAFETY: the stream is alive, and the call writes one handle.
             let ended = unsafe { call!(driver.cuStreamEndCapture(origin.as_raw(), &mut graph)) };
+            drop(alone);
             is_open = ended.is_err() && origin.queue.driver_is_capturing(&driver).unwrap_or(true);
             ended
         });

@@ -30,12 +30,14 @@ pub(in crate::graph) struct Arena {
     filling: Option<(usize, usize)>,
     /// Pages that no buffer has, and the steps that last used them, by the stream that allocated
     /// them. Those that this capture hasn't used come first.
-    free: BTreeMap<usize, Vec<(Arc<Page>, Arc<Steps>)>>,
+    free: BTreeMap<usize, Vec<FreePage>>,
     /// The entries that have lost a buffer since the last allocation, once for each.
     dropped: (Sender<usize>, Receiver<usize>),
     /// Entries that have no buffer left, and whose pages are not free yet.
     emptied: Vec<usize>,
 }
+
+type FreePage = (Arc<Page>, Arc<Steps>);
 
 struct Entry {
     span: Arc<Span>,

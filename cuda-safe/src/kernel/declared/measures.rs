@@ -6,7 +6,7 @@ use super::exact::{Exact, with_integers};
 use crate::kernel::PointerTable;
 use crate::memory::{Buffer, View, ViewMut};
 
-/// The expansion calls `measure` and `describe` on it. Where `T` is not [`Measured`], the methods of
+/// The expansion calls `measure` and `describe` on it. Where `T` is not `Measured`, the methods of
 /// [`Opaque`] are found in their place.
 pub struct Measure<'a, T>(pub &'a T);
 

@@ -125,7 +125,10 @@ impl Target for &Stream {
         launch: Launch<'_>,
         args: impl KernelArgs<K>,
     ) -> CudaResult<()> {
+        if launch.is_empty() {
+            return Ok(());
+        }
         // SAFETY: the contract is the same.
-        if launch.is_empty() { Ok(()) } else { unsafe { self.launch(function, launch, args) } }
+        unsafe { self.launch(function, launch, args) }
     }
 }

@@ -119,7 +119,7 @@ fn essence(cpp: &str) -> String {
     words.concat()
 }
 
-/// The expansion calls `parameter` on it. Where `T` is not [`Known`], that of [`Unknown`] is found.
+/// The expansion calls `parameter` on it. Where `T` is not `Known`, that of [`Unknown`] is found.
 pub struct Describe<T>(pub PhantomData<T>);
 
 pub trait Known {

@@ -136,7 +136,7 @@ impl Stream {
             (Place::Device(_), _) => Way::Up,
             (_, Place::Device(_)) => Way::Down,
             _ => {
-                return self.submit(Op::Plain, to.uses_with(from), |_| {
+                return self.submit(Op::Staged, to.uses_with(from), |_| {
                     // The operation must not count as ended until the host has made the copy.
                     self.queue.wait_within_turn()?;
                     copy_rows(target, source, shape);

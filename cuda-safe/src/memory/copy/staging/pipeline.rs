@@ -88,7 +88,7 @@ impl Stream {
         let piece_bytes = piece_bytes(way, bytes, wanted, &slots);
         let (pieces, ring_len) = (shape.pieces(piece_bytes), slots.bytes() / piece_bytes);
         let helpers = wanted.min(ring_len).min(pieces.len()) - 1;
-        self.submit(Op::Plain, uses, |driver| {
+        self.submit(Op::Staged, uses, |driver| {
             let copy = self.queue.present();
             slots.work = copy.clone().into();
             let ring = Ring {
@@ -142,6 +142,7 @@ impl Ring<'_> {
         while !self.is_stopped.load(Relaxed) && queued.min(self.taken.load(Relaxed)) < count {
             let ready = self.ready_for_gpu(queued);
             if !ready.is_empty() {
+                let _alone = stream.queue.alone();
                 queue(driver, self.pieces.joined(ready.clone()), Place::Host(self.slot(queued)))?;
                 // For a copy of one piece, the stream can be waited for instead.
                 if queued < awaited && count > 1 {
