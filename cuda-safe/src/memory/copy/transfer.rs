@@ -86,7 +86,8 @@ impl Stream {
             // SAFETY: our contract includes that one.
             return unsafe { self.copy_afar(uses, bytes) };
         }
-        self.submit(op_for([to.place, from.place], bytes), to.uses_with(from), |driver| {
+        let (op, uses) = (op_for([to.place, from.place], bytes), to.used.iter().chain(&from.used));
+        self.queue.submit(self.context(), op, uses, |driver| {
             // SAFETY: the stream is behind the records' uses, and our caller vouches for the rest.
             let copy = || unsafe { issue(driver, to.place, from.place, bytes, self.as_raw()) };
             self.context().raw().or_when_current(copy)
