@@ -12,7 +12,7 @@ use cuda_sys::{CUdeviceptr, Driver};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{ArgUses, ArgValue, Buffer, BufferMut, DeviceBuffer, KernelArg, Spanned};
-use crate::order::{Access, Located, Op, Resource, Use};
+use crate::order::{Access, Located, Op, Resource, Use, if_capturing};
 use crate::runs::Runs;
 use crate::stream::Stream;
 use crate::util::lock;
@@ -165,6 +165,15 @@ impl<T: Pod> PointerTable<T> {
         if slot >= self.len {
             refuse!(InvalidValue, "a table of {} slots has no slot {slot}", self.len);
         }
+        if if_capturing(|capture| capture.ensure_unused(self.used(Access::Write)))
+            .is_some_and(|unused| unused.is_err())
+        {
+            refuse!(
+                StreamCaptureUnsupported,
+                "this capture has used the table, and a replay gives all its launches the same \
+                 contents: use a table for each, or change it after the capture"
+            );
+        }
         let mut slots = lock(&self.table.slots);
         let _former = mem::replace(&mut slots.members[slot], member);
         slots.are_writable = false;
@@ -174,7 +183,11 @@ impl<T: Pod> PointerTable<T> {
 
     fn declare<'a>(&'a self, access: Access, uses: &mut ArgUses<'a>) {
         uses.has_tables = true;
-        uses.add(Use::new(&self.resource, access, (self.address, 2 * self.len * size_of::<u64>())));
+        uses.add(self.used(access));
+    }
+
+    fn used(&self, access: Access) -> Use<'_> {
+        Use::new(&self.resource, access, (self.address, 2 * self.len * size_of::<u64>()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tables of pointers, in launches and in graphs.
 
-use cuda_safe::ErrorCode::{InvalidValue, NotMapped, NotPermitted};
+use cuda_safe::ErrorCode::{InvalidValue, NotMapped, NotPermitted, StreamCaptureUnsupported};
 use cuda_safe::prelude::*;
 use cuda_safe::{GraphBuilder, PointerTable, Task, VirtualBuffer};
 
@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_table_orders_its_buffers_and_keeps_them_alive),
         case!(a_table_refuses_what_a_kernel_could_not_use),
         case!(each_replay_uses_the_table_as_it_then_is),
+        case!(a_table_that_a_capture_has_used_does_not_change_within_it),
         case!(a_buffer_that_leaves_a_table_is_freed_though_a_graph_has_the_table),
         case!(one_graph_follows_a_buffer_as_it_grows_shrinks_and_is_reused),
         case!(a_replay_that_a_buffer_is_too_short_for_names_both_lengths),
@@ -73,6 +74,20 @@ fn each_replay_uses_the_table_as_it_then_is() -> Outcome {
     table.clear(1).and_then(|()| rig.c.fill(&mut y, 10)).and_then(|()| rig.a.replay(&step))?;
     stall.assert_pending();
     assert_eq!((x.to_vec()?, y.to_vec()?), (vec![2; 3], vec![11; 2]));
+    Ok(())
+}
+
+fn a_table_that_a_capture_has_used_does_not_change_within_it() -> Outcome {
+    let (rig, bump) = rig()?;
+    let (mut x, mut y) = (rig.filled(0, 1)?, rig.filled(0, 1)?);
+    let graph = rig.a.capture(|s| {
+        let mut table = PointerTable::new(s, 1)?;
+        table.set_mut(0, &mut x).and_then(|()| bump.launch(s, &mut table, 1))?;
+        fails(table.set_mut(0, &mut y), StreamCaptureUnsupported, &["a table for each"]);
+        Ok(())
+    })?;
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!((x.to_vec()?, y.to_vec()?), (vec![1], vec![0]));
     Ok(())
 }
 
