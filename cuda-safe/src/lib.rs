@@ -132,7 +132,7 @@ pub use memory::{
 };
 pub use memory::{ArgUses, ArgValue, KernelArg};
 pub use order::Use;
-pub use runtime::{DriverVersion, driver_version, init};
+pub use runtime::{DriverVersion, driver_function, driver_version, init};
 pub use stream::{Completion, Event, Stream};
 pub use vmm::{Mapping, MemoryAccess, PhysicalMemoryHandle, PhysicalOptions, VirtualAddressRange};
 #[cfg(feature = "elastic")]

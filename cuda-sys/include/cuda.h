@@ -30,6 +30,7 @@ typedef struct CUarray_st *CUarray;
 typedef struct CUmipmappedArray_st *CUmipmappedArray;
 typedef unsigned long long CUtexObject;
 typedef unsigned long long CUsurfObject;
+typedef unsigned CUlogIterator;
 typedef unsigned cuuint32_t;
 typedef unsigned long long cuuint64_t;
 typedef cuuint64_t CUgraphConditionalHandle;
@@ -633,6 +634,10 @@ typedef struct CUmemAccessDesc {
     CUmemAccess_flags flags;
 } CUmemAccessDesc;
 
+typedef enum CUmemRangeHandleType {
+    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
+} CUmemRangeHandleType;
+
 typedef struct CUmemAllocationProp {
     CUmemAllocationType type;
     CUmemAllocationHandleType requestedHandleTypes;
@@ -844,6 +849,8 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 2.2 */ CUresult cuDriverGetVersion(int *version);
 /** 6.0 */ CUresult cuGetErrorName(CUresult status, const char **name);
 /** 6.0 */ CUresult cuGetErrorString(CUresult status, const char **text);
+/** 12.9 */ CUresult cuLogsDumpToMemory(CUlogIterator *from, char *log, size_t *bytes, unsigned flags);
+/** 11.3 */ CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint64_t flags);
 
 /** 2.0 */ CUresult cuDeviceGetCount(int *count);
 /** 2.0 */ CUresult cuDeviceGet(CUdevice *device, int ordinal);
@@ -959,6 +966,7 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 10.2 */ CUresult cuMemUnmap(CUdeviceptr address, size_t bytes);
 /** 10.2 */ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc *grants, size_t count);
 /** 10.2 */ CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType kind, unsigned long long flags);
+/** 11.7 */ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes, CUmemRangeHandleType type, unsigned long long flags);
 /** 10.2 */ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared, CUmemAllocationHandleType kind);
 /** 10.2 */ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties, CUmemGenericAllocationHandle handle);
 

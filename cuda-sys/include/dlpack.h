@@ -8,6 +8,7 @@ typedef __UINT64_TYPE__ uint64_t;
 #define DLPACK_MAJOR_VERSION 1
 #define DLPACK_MINOR_VERSION 3
 #define DLPACK_FLAG_BITMASK_READ_ONLY 1
+#define DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED 4
 
 typedef enum DLDeviceType {
     kDLCPU = 1,

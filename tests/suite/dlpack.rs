@@ -26,6 +26,8 @@ pub fn tests() -> Vec<Test> {
         case!(an_import_follows_its_stream_and_is_deleted_after_its_work),
         case!(a_graph_keeps_an_import),
         case!(only_a_dense_tensor_of_the_right_type_is_viewed),
+        case!(any_type_gives_its_bytes),
+        case!(a_consumer_that_names_no_stream_gets_finished_work_and_is_waited_for),
         case!(a_refused_tensor_stays_the_callers),
         case!(streams_are_named_as_the_protocol_says),
         case!(a_deleter_needs_no_consumer_stream),
@@ -258,6 +260,46 @@ fn only_a_dense_tensor_of_the_right_type_is_viewed() -> Outcome {
     Ok(())
 }
 
+fn any_type_gives_its_bytes() -> Outcome {
+    const PADDED: u64 = 4;
+    let rig = Rig::new()?;
+    // Five each of bool, complex64, two kinds of 8-bit float, and 4- and 6-bit ones.
+    for (code, bits, lanes, flags, bytes) in [
+        (6, 8, 1, 0, 5),
+        (5, 64, 1, 0, 40),
+        (10, 8, 1, 0, 5),
+        (14, 8, 1, 0, 5),
+        (17, 4, 1, 0, 3),
+        (17, 4, 2, 0, 5),
+        (15, 6, 1, 0, 4),
+        (15, 6, 1, PADDED, 5),
+    ] {
+        let Produced { mut tensor, .. } = produce(&rig.ctx, &[5], None)?;
+        let described = unsafe { tensor.as_mut() };
+        (described.dl_tensor.dtype, described.flags) = (DLDataType { code, bits, lanes }, flags);
+        let mut import = unsafe { Import::new(&rig.a, tensor) }?;
+        import.bytes_mut()?.fill(code)?;
+        assert_eq!(import.bytes()?.to_vec()?, vec![code; bytes]);
+    }
+    Ok(())
+}
+
+fn a_consumer_that_names_no_stream_gets_finished_work_and_is_waited_for() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, out, before) = (rig.filled(0, 16)?, rig.filled(0, 16)?, rig.stall(&rig.a)?);
+    rig.a.fill(&mut x, 7)?;
+    let consumer = unsafe { dlpack::consumer_stream(&rig.ctx, Some(-1)) }?;
+    let tensor = unsafe { Export::write(&mut x).hand_to::<Tensor>(&consumer) }?;
+    assert!(before.has_ended());
+    let after = rig.stall(&rig.b)?;
+    raw!(cuMemcpyDtoDAsync_v2(out.as_raw(), address(tensor), 64, rig.b.as_raw()))?;
+    raw!(cuMemsetD32Async(address(tensor), 9, 16, rig.b.as_raw()))?;
+    delete(tensor);
+    after.assert_pending();
+    assert_eq!((x.to_vec()?, out.to_vec()?), (vec![9; 16], vec![7; 16]));
+    Ok(())
+}
+
 fn a_refused_tensor_stays_the_callers() -> Outcome {
     let rig = Rig::new()?;
     type Change = fn(&mut Tensor);
@@ -296,7 +338,7 @@ fn streams_are_named_as_the_protocol_says() -> Outcome {
         [1; 3]
     );
     assert_eq!(named(Some(dlpack::stream_argument(&rig.a)))?.as_raw(), rig.a.as_raw());
-    for (number, word) in [(-1, "-1"), (0, "stream 0"), (2, "per-thread")] {
+    for (number, word) in [(-2, "-2"), (0, "stream 0"), (2, "per-thread")] {
         fails(named(Some(number)), ErrorCode::InvalidHandle, &[word]);
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::error::Error;
 
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
-use cuda_safe::{ErrorCode, Image, check};
+use cuda_safe::{DriverVersion, ErrorCode, Image, check, driver_function};
 
 use crate::harness::*;
 
@@ -12,6 +12,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_result_is_at_most_two_words),
         case!(a_failed_call_is_named_and_a_refusal_is_not),
+        case!(a_bare_invalid_argument_has_the_driver_s_reason),
+        case!(any_function_of_the_driver_can_be_looked_up),
         case!(an_unknown_code_keeps_its_number),
         case!(only_faults_are_fatal),
         case!(an_io_failure_keeps_its_source),
@@ -29,6 +31,38 @@ fn a_failed_call_is_named_and_a_refusal_is_not() -> Outcome {
     let error = fails(raw!(cuDeviceGet(&mut 0, 9999)), ErrorCode::InvalidDevice, &["cuDeviceGet"]);
     assert_eq!(error.call(), Some("cuDeviceGet"));
     assert_eq!(fails(Device::get(9999), ErrorCode::InvalidDevice, &["9999"]).call(), None);
+    Ok(())
+}
+
+fn a_bare_invalid_argument_has_the_driver_s_reason() -> Outcome {
+    needs_gpu("log")?;
+    needs_driver(13, 0)?;
+    let rig = Rig::new()?;
+    let refused =
+        unsafe { rig.a.launch(&rig.module.get_function("spin")?, Launch::new(1, 2048), (0_u64,)) };
+    let said = fails(refused, ErrorCode::InvalidValue, &["invalid argument ("]).to_string();
+    let reason = said.split_once("invalid argument (").unwrap().1;
+    assert!(reason.to_lowercase().contains("block"), "{said}");
+    Ok(())
+}
+
+fn any_function_of_the_driver_can_be_looked_up() -> Outcome {
+    needs_gpu("lookup by name")?;
+    needs_driver(11, 3)?;
+    let (version, mut count) = (DriverVersion::new(11, 3), 0);
+    cuda_safe::init()?;
+    let found = driver_function("cuDeviceGetCount", version)?;
+    let get: unsafe extern "C" fn(*mut i32) -> CUresult = unsafe { std::mem::transmute(found) };
+    check(unsafe { get(&mut count) }, "cuDeviceGetCount")?;
+    assert_eq!(count as usize, Device::count()?);
+    for name in ["cuMemAlloc_v2", "cuGreenCtxCreate", "cu\0Init"] {
+        fails(driver_function(name, version), ErrorCode::NotFound, &["CUDA 11.3 has no"]);
+    }
+    fails(
+        driver_function("cuInit", DriverVersion::new(99, 0)),
+        ErrorCode::CallRequiresNewerDriver,
+        &["99.0"],
+    );
     Ok(())
 }
 

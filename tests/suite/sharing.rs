@@ -23,6 +23,8 @@ pub fn tests() -> Vec<Test> {
         case!(a_child_gets_the_same_bytes_over_a_unix_socket).alone(),
         case!(an_interprocess_event_orders_a_child_s_work).alone(),
         case!(only_what_was_made_for_sharing_is_exported),
+        case!(virtual_memory_is_fit_for_rdma_where_the_device_allows),
+        case!(a_dma_buf_has_the_size_of_its_view_or_the_device_says_why_not),
         case!(a_handle_on_the_host_maps_like_any_other).alone(),
     ]
 }
@@ -118,6 +120,35 @@ fn only_what_was_made_for_sharing_is_exported() -> Outcome {
         "importing",
     );
     says(Event::new(&rig.ctx)?.export().unwrap_err(), "interprocess");
+    Ok(())
+}
+
+fn virtual_memory_is_fit_for_rdma_where_the_device_allows() -> Outcome {
+    let rig = Rig::new()?;
+    let allows = rig.ctx.device().attribute(DeviceAttribute::GpuDirectRdmaWithVmmSupported)?;
+    needs(allows != 0, "a GPU with RDMA")?;
+    let (memory, mut made) =
+        (PhysicalMemoryHandle::new(&rig.ctx, page(&rig)?)?, Default::default());
+    raw!(cuMemGetAllocationPropertiesFromHandle(&mut made, memory.as_raw()))?;
+    assert_eq!(made.allocFlags.gpuDirectRDMACapable, 1);
+    Ok(())
+}
+
+fn a_dma_buf_has_the_size_of_its_view_or_the_device_says_why_not() -> Outcome {
+    needs_driver(11, 7)?;
+    let rig = Rig::new()?;
+    let mut x = cuda_safe::VirtualBuffer::<u8>::new(&rig.ctx, 8 * MIB)?;
+    x.resize(2 * MIB).and_then(|()| x.resize(6 * MIB))?;
+    let made = unsafe { x.slice(..4 * MIB)?.dma_buf() };
+    if rig.ctx.device().attribute(DeviceAttribute::DmaBufSupported)? == 0 {
+        fails(made, ErrorCode::NotSupported, &["no dma-buf"]);
+        return needs(false, "a GPU with dma-buf");
+    }
+    assert_eq!(
+        std::io::Seek::seek(&mut std::fs::File::from(made?), std::io::SeekFrom::End(0))?,
+        4 << 20
+    );
+    fails(unsafe { x.slice(1..)?.dma_buf() }, ErrorCode::InvalidValue, &["whole pages"]);
     Ok(())
 }
 

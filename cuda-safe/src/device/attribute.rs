@@ -101,6 +101,10 @@ driver_enum! {
         MemoryPoolsSupported = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
         /// Flag: GPUDirect RDMA works. Since CUDA 11.3.
         GpuDirectRdmaSupported = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+        /// Flag: it works on virtual memory too.
+        GpuDirectRdmaWithVmmSupported = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        /// Flag: memory can be given to other devices as a dma-buf. Since CUDA 11.7.
+        DmaBufSupported = CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
         /// Flag: blocks can be launched in clusters. Since CUDA 11.8.
         ClusterLaunch = CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
         /// Flag: kernels can use tensor maps. Since CUDA 12.0.
@@ -118,6 +122,7 @@ impl DeviceAttribute {
     pub(super) fn since(self) -> DriverVersion {
         match self {
             Self::GpuDirectRdmaSupported => DriverVersion::new(11, 3),
+            Self::DmaBufSupported => DriverVersion::new(11, 7),
             Self::ClusterLaunch => DriverVersion::new(11, 8),
             Self::TensorMapAccessSupported => DriverVersion::new(12, 0),
             Self::MulticastSupported => DriverVersion::new(12, 1),

@@ -12,7 +12,7 @@ use cuda_sys::{CUdevice, CUmemLocation, CUmemLocationType, CUuuid};
 
 pub use attribute::DeviceAttribute;
 pub use info::{DeviceInfo, DeviceUuid, SmVersion};
-pub(crate) use page::host_location;
+pub(crate) use page::{host_location, host_memory};
 pub use topology::{GpuTopology, NvLinkVersion, NvLinks, PeerLink};
 
 use crate::error::{CudaResult, call, refuse};

@@ -13,16 +13,27 @@ pub(crate) fn host_location(numa_node: u32) -> CUmemLocation {
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id: numa_node as i32 }
 }
 
+/// Describes physical memory on one of the host's nodes that no other process can have.
+pub(crate) fn host_memory(numa_node: u32) -> CUmemAllocationProp {
+    let type_ = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+    CUmemAllocationProp { type_, location: host_location(numa_node), ..Default::default() }
+}
+
 impl Device {
     /// Whether it can reserve addresses and map memory to them.
     pub fn is_vmm_supported(&self) -> CudaResult<bool> {
         Ok(self.attribute(DeviceAttribute::VirtualMemoryManagementSupported)? != 0)
     }
 
-    /// Describes physical memory on this device that no other process can have.
+    /// Describes physical memory on this device that no other process can have. A network card can
+    /// reach it, where the device allows that.
     pub(crate) fn private_memory(&self) -> CUmemAllocationProp {
         let type_ = CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
-        CUmemAllocationProp { type_, location: self.location(), ..Default::default() }
+        let mut memory =
+            CUmemAllocationProp { type_, location: self.location(), ..Default::default() };
+        let has_rdma = self.attribute(DeviceAttribute::GpuDirectRdmaWithVmmSupported);
+        memory.allocFlags.gpuDirectRDMACapable = has_rdma.is_ok_and(|has| has != 0).into();
+        memory
     }
 
     /// The granularity of such `memory`, when this device maps it.

@@ -9,7 +9,7 @@ use cuda_sys::dlpack::{DLDataType, DLDevice, DLDeviceType, DLTensor};
 
 use super::element::{bits_of, name_of};
 use super::managed::{Parts, row_major};
-use super::{Element, ManagedTensor};
+use super::{Element, ManagedTensor, is_unnamed};
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Buffer, BufferMut};
 use crate::order::{Access, Op, Resource, Use, refuse_in_capture};
@@ -116,8 +116,12 @@ impl<'a> Export<'a> {
             byte_offset: 0,
         };
         let read_only = access == Access::Read;
-        let managed = M::join(Parts { tensor, read_only, deleter: Some(delete::<M>) })?;
+        let managed =
+            M::join(Parts { tensor, read_only, is_padded: false, deleter: Some(delete::<M>) })?;
         consumer.submit(Op::Plain, iter::once(self.used), |_| Ok(()))?;
+        if is_unnamed(consumer) {
+            consumer.synchronize()?;
+        }
         Ok(NonNull::from(Box::leak(Box::new(Lent { managed, loan }))).cast())
     }
 
@@ -153,9 +157,9 @@ impl<'a> Export<'a> {
     }
 }
 
-/// Whether the driver's stream is sure to live as long as this handle does.
+/// Whether the consumer's stream is sure to live as long as this handle does.
 fn is_lasting(stream: &Stream) -> bool {
-    stream.queue.is_owned() || stream.is_legacy()
+    (stream.queue.is_owned() && !is_unnamed(stream)) || stream.is_legacy()
 }
 
 /// The consumer has a pointer to its first field.

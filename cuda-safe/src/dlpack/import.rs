@@ -28,6 +28,7 @@ pub struct Import {
     shape: Vec<usize>,
     strides: Vec<isize>,
     read_only: bool,
+    element_bits: usize,
 }
 
 /// Calls the producer's deleter when it is dropped.
@@ -47,7 +48,7 @@ impl Import {
         refuse_in_capture("an import")?;
         let (context, managed) = (stream.context(), Handle::new(tensor.as_ptr()));
         // SAFETY: the caller vouches for the tensor.
-        let Parts { tensor, read_only, deleter } = unsafe { M::split(managed.get()) }?;
+        let Parts { tensor, read_only, is_padded, deleter } = unsafe { M::split(managed.get()) }?;
         ensure_on(context, tensor.device)?;
         // SAFETY: likewise.
         let (shape, strides) = unsafe { layout(&tensor) }?;
@@ -60,7 +61,9 @@ impl Import {
             deleter.into_iter().for_each(|deleter| unsafe { deleter(managed.get()) });
         };
         let resource = keeper(context, record, Deleter(Some(Box::new(delete))));
-        Ok(Self { resource, address, data_type: tensor.dtype, shape, strides, read_only })
+        let (data_type, bits) = (tensor.dtype, bits_of(tensor.dtype));
+        let element_bits = if is_padded { bits.next_multiple_of(8) } else { bits };
+        Ok(Self { resource, address, data_type, shape, strides, read_only, element_bits })
     }
 
     /// Its dimensions.
@@ -90,11 +93,22 @@ impl Import {
         if (found.code, found.bits, found.lanes) != (wanted.code, wanted.bits, wanted.lanes) {
             refuse!(InvalidValue, "the tensor is of {}, not {}", name_of(found), name_of(wanted));
         }
+        self.bytes()?.into_cast()
+    }
+
+    /// As [`view`](Self::view), for the bytes of any type, such as `bool`, complex numbers, or floats
+    /// of 8 bits or fewer.
+    pub fn bytes(&self) -> CudaResult<View<'_, u8>> {
         let Some(len) = self.dense_len() else {
             refuse!(NotSupported, "{self:?} has gaps, repeats or reversals: make it contiguous");
         };
-        View::<u8>::borrowing(Span::new(&self.resource, self.address, len * size_of::<T>()))
-            .into_cast()
+        let bytes = (len as u128 * self.element_bits as u128).div_ceil(8) as usize;
+        Ok(View::borrowing(Span::new(&self.resource, self.address, bytes)))
+    }
+
+    /// As [`bytes`](Self::bytes), to write.
+    pub fn bytes_mut(&mut self) -> CudaResult<ViewMut<'_, u8>> {
+        self.ensure_writable().and_then(|()| self.bytes()).map(ViewMut::new)
     }
 
     /// As [`view`](Self::view), to write.

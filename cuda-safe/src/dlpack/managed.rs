@@ -3,13 +3,15 @@
 use std::ptr;
 
 use cuda_sys::dlpack::{
-    DLManagedTensor, DLManagedTensorVersioned, DLPACK_FLAG_BITMASK_READ_ONLY, DLPACK_MAJOR_VERSION,
-    DLPACK_MINOR_VERSION, DLPackVersion, DLTensor,
+    DLManagedTensor, DLManagedTensorVersioned, DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED,
+    DLPACK_FLAG_BITMASK_READ_ONLY, DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION, DLPackVersion,
+    DLTensor,
 };
 
 use crate::error::{CudaResult, refuse};
 
 const READ_ONLY: u64 = DLPACK_FLAG_BITMASK_READ_ONLY as u64;
+const PADDED: u64 = DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED as u64;
 
 /// [`DLManagedTensorVersioned`], whose Python capsule is named `dltensor_versioned`, or the
 /// [`DLManagedTensor`] of libraries from before DLPack 1.0, whose capsule is `dltensor`. It is sealed.
@@ -21,6 +23,8 @@ impl<M: Form> ManagedTensor for M {}
 pub struct Parts<M> {
     pub(super) tensor: DLTensor,
     pub(super) read_only: bool,
+    /// An element of a few bits has a byte to itself.
+    pub(super) is_padded: bool,
     pub(super) deleter: Option<unsafe extern "C" fn(*mut M)>,
 }
 
@@ -34,7 +38,7 @@ pub trait Form: Sized + 'static {
 }
 
 impl Form for DLManagedTensorVersioned {
-    fn join(Parts { tensor, read_only, deleter }: Parts<Self>) -> CudaResult<Self> {
+    fn join(Parts { tensor, read_only, deleter, .. }: Parts<Self>) -> CudaResult<Self> {
         let version = DLPackVersion { major: DLPACK_MAJOR_VERSION, minor: DLPACK_MINOR_VERSION };
         let flags = if read_only { READ_ONLY } else { 0 };
         Ok(Self { version, manager_ctx: ptr::null_mut(), deleter, flags, dl_tensor: tensor })
@@ -48,12 +52,17 @@ impl Form for DLManagedTensorVersioned {
         }
         // SAFETY: the layout is the one that we know.
         let Self { deleter, flags, dl_tensor: tensor, .. } = unsafe { *this };
-        Ok(Parts { tensor, read_only: flags & READ_ONLY != 0, deleter })
+        Ok(Parts {
+            tensor,
+            read_only: flags & READ_ONLY != 0,
+            is_padded: flags & PADDED != 0,
+            deleter,
+        })
     }
 }
 
 impl Form for DLManagedTensor {
-    fn join(Parts { tensor, read_only, deleter }: Parts<Self>) -> CudaResult<Self> {
+    fn join(Parts { tensor, read_only, deleter, .. }: Parts<Self>) -> CudaResult<Self> {
         if read_only {
             refuse!(NotSupported, "a tensor can be read-only only from DLPack 1.0, with a version");
         }
@@ -63,7 +72,7 @@ impl Form for DLManagedTensor {
     unsafe fn split(this: *const Self) -> CudaResult<Parts<Self>> {
         // SAFETY: this form has one layout.
         let Self { dl_tensor: tensor, deleter, .. } = unsafe { *this };
-        Ok(Parts { tensor, read_only: false, deleter })
+        Ok(Parts { tensor, read_only: false, is_padded: false, deleter })
     }
 }
 

@@ -46,6 +46,13 @@ use crate::context::Context;
 use crate::error::{CudaResult, refuse};
 use crate::stream::Stream;
 
+/// Marks a stream that stands for a consumer which named none.
+struct Unnamed;
+
+fn is_unnamed(stream: &Stream) -> bool {
+    stream.queue.locals.get::<Unnamed>().is_some()
+}
+
 /// The `stream` argument that asks a producer's `__dlpack__` to make this stream wait.
 pub fn stream_argument(stream: &Stream) -> isize {
     let raw = if stream.is_legacy() { CU_STREAM_LEGACY } else { stream.as_raw() };
@@ -53,13 +60,19 @@ pub fn stream_argument(stream: &Stream) -> isize {
 }
 
 /// The stream that a consumer named in its call of `__dlpack__`. `None` and 1 are the legacy
-/// default stream. Numbers that name no one stream are refused: -1, 0, and the per-thread 2.
+/// default stream. Numbers that name no one stream are refused: 0, and the per-thread 2.
+///
+/// With -1 the consumer names no stream, and can't see ours. [`Export::hand_to`] then waits on the
+/// host for the work on the tensor, and its deleter is as for a stream that may be gone.
 ///
 /// # Safety
 ///
 /// As for [`Stream::borrow_raw`]. An exported tensor doesn't keep the stream.
 pub unsafe fn consumer_stream(context: &Context, argument: Option<isize>) -> CudaResult<Stream> {
     let number = argument.unwrap_or(1);
+    if number == -1 {
+        return Stream::new(context).inspect(|stream| _ = stream.queue.locals.insert(Unnamed));
+    }
     if number < 1 {
         refuse!(
             InvalidHandle,

@@ -5,7 +5,7 @@ use std::ptr;
 
 use cuda_sys::Driver;
 
-use super::ErrorCode;
+use super::{ErrorCode, log};
 
 pub(super) fn failure(code: ErrorCode, call: &str) -> String {
     let driver = cuda_sys::driver().ok();
@@ -23,6 +23,9 @@ pub(super) fn failure(code: ErrorCode, call: &str) -> String {
     let mut message = format!("{call} failed");
     if let Some(text) = driver.and_then(|driver| describe(driver, code)) {
         message = format!("{message}: {text}");
+    }
+    if let Some(reason) = driver.and_then(|driver| log::reason(driver, call)) {
+        message = format!("{message} ({reason})");
     }
     match advice(code) {
         Some(advice) => format!("{}. {advice}", message.trim_end_matches('.')),

@@ -3,6 +3,7 @@
 mod code;
 mod explain;
 mod kept;
+mod log;
 
 use std::error::Error;
 use std::{fmt, io, sync::Arc};

@@ -2,6 +2,7 @@
 
 mod crew;
 mod drops;
+mod lookup;
 mod wake;
 mod workers;
 
@@ -12,6 +13,7 @@ use cuda_sys::Driver;
 
 pub(crate) use crew::with_help;
 pub(crate) use drops::{DeferDrops, Restriction, quietly, when_allowed};
+pub use lookup::driver_function;
 pub(crate) use wake::{LINGER, Signal};
 pub(crate) use workers::{DROPS, FREES, Job, WATCHES, Worker, in_callback};
 

@@ -9,7 +9,7 @@ use cuda_sys::{CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAlloc
 use super::some_pages;
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Context, RawContext};
-use crate::device::{Device, host_location};
+use crate::device::{Device, host_memory};
 use crate::error::{CudaResult, call};
 use crate::order::Record;
 use crate::runtime::DriverVersion;
@@ -73,12 +73,11 @@ impl PhysicalOptions {
 
     fn properties(self, device: &Device) -> CUmemAllocationProp {
         CUmemAllocationProp {
-            location: self.host_node.map_or(device.location(), host_location),
             requestedHandleTypes: match self.shareable {
                 true => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                 false => CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
             },
-            ..device.private_memory()
+            ..self.host_node.map_or_else(|| device.private_memory(), host_memory)
         }
     }
 }

@@ -1,14 +1,18 @@
-//! Passing physical memory to another process, as a file descriptor.
+//! Passing memory to another process or another device, as a file descriptor.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr;
 
-use cuda_sys::{CUmemAllocationHandleType, CUmemAllocationProp, CUmemLocationType};
+use bytemuck::Pod;
+use cuda_sys::{
+    CUmemAllocationHandleType, CUmemAllocationProp, CUmemLocationType, CUmemRangeHandleType,
+};
 
 use super::{PhysicalMemoryHandle, some_pages};
 use crate::context::Context;
-use crate::device::Device;
-use crate::error::{CudaError, CudaResult, call};
+use crate::device::{Device, DeviceAttribute};
+use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::memory::{Buffer, View};
 
 const FILE_DESCRIPTOR: CUmemAllocationHandleType =
     CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -69,5 +73,40 @@ impl PhysicalMemoryHandle {
             _ => handle.host_node = Some(made.location.id as u32),
         }
         Ok(handle)
+    }
+}
+
+impl<T: Pod> View<'_, T> {
+    /// A dma-buf for these bytes of virtual memory, which a network card can register for RDMA. They
+    /// start and end at multiples of the host's page size. It needs CUDA 11.7, and a device with
+    /// [`DmaBufSupported`](DeviceAttribute::DmaBufSupported).
+    ///
+    /// It names the pages that are there now. After a shrink or a sleep, get another.
+    ///
+    /// # Safety
+    ///
+    /// No record sees the other device. It never touches the memory beside work of ours that it
+    /// conflicts with, or after the memory has been dropped or given back.
+    #[doc(alias = "cuMemGetHandleForAddressRange")]
+    pub unsafe fn dma_buf(&self) -> CudaResult<OwnedFd> {
+        let (context, kind) =
+            (self.context(), CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        if context.device().attribute(DeviceAttribute::DmaBufSupported)? == 0 {
+            refuse!(
+                NotSupported,
+                "device {} has no dma-buf, which needs NVIDIA's open kernel module and Linux 5.12",
+                context.device().ordinal()
+            );
+        }
+        let (driver, mut fd) = (context.raw().enter_relaxed()?, -1);
+        let (out, address, bytes) =
+            ((&raw mut fd).cast(), self.as_raw(), self.len() * size_of::<T>());
+        // SAFETY: the call writes one descriptor, which is then ours alone.
+        unsafe {
+            call!(driver.cuMemGetHandleForAddressRange(out, address, bytes, kind, 0)).map_err(|error| {
+                error.during(format_args!("making a dma-buf of {bytes} bytes at {address:#x}, which must be whole pages"))
+            })?;
+            Ok(OwnedFd::from_raw_fd(fd))
+        }
     }
 }

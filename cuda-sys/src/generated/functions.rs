@@ -15,6 +15,20 @@ unsafe extern "C" {
         status: CUresult,
         text: *mut *const ::core::ffi::c_char,
     ) -> CUresult;
+    /// 12.9
+    pub fn cuLogsDumpToMemory(
+        from: *mut CUlogIterator,
+        log: *mut ::core::ffi::c_char,
+        bytes: *mut usize,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuGetProcAddress(
+        name: *const ::core::ffi::c_char,
+        address: *mut *mut ::core::ffi::c_void,
+        version: ::core::ffi::c_int,
+        flags: cuuint64_t,
+    ) -> CUresult;
     /// 2.0
     pub fn cuDeviceGetCount(count: *mut ::core::ffi::c_int) -> CUresult;
     /// 2.0
@@ -479,6 +493,14 @@ unsafe extern "C" {
         shared: *mut ::core::ffi::c_void,
         handle: CUmemGenericAllocationHandle,
         kind: CUmemAllocationHandleType,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult;
+    /// 11.7
+    pub fn cuMemGetHandleForAddressRange(
+        handle: *mut ::core::ffi::c_void,
+        address: CUdeviceptr,
+        bytes: usize,
+        type_: CUmemRangeHandleType,
         flags: ::core::ffi::c_ulonglong,
     ) -> CUresult;
     /// 10.2

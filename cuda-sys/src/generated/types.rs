@@ -108,6 +108,7 @@ pub struct CUmipmappedArray_st {
 pub type CUmipmappedArray = *mut CUmipmappedArray_st;
 pub type CUtexObject = ::core::ffi::c_ulonglong;
 pub type CUsurfObject = ::core::ffi::c_ulonglong;
+pub type CUlogIterator = ::core::ffi::c_uint;
 pub type cuuint32_t = ::core::ffi::c_uint;
 pub type cuuint64_t = ::core::ffi::c_ulonglong;
 pub type CUgraphConditionalHandle = cuuint64_t;
@@ -1337,6 +1338,14 @@ impl Default for CUmemAccessDesc {
         }
     }
 }
+impl CUmemRangeHandleType {
+    pub const CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: CUmemRangeHandleType = CUmemRangeHandleType(
+        1,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUmemRangeHandleType(pub ::core::ffi::c_uint);
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct CUmemAllocationProp {

@@ -6,7 +6,7 @@
 use cuda_sys::{CUdeviceptr, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationProp, Driver};
 
 use crate::context::{Context, SMALLEST_PAGE};
-use crate::device::{Device, DeviceAttribute, host_location};
+use crate::device::{Device, DeviceAttribute, host_memory};
 use crate::error::{CudaResult, call};
 use crate::runtime::quietly;
 
@@ -29,11 +29,9 @@ impl HostPages {
         }
         let (own, all) =
             (context.device(), Device::list().ok().filter(|all| all.iter().all(has_them))?);
-        let location =
-            host_location(own.attribute(DeviceAttribute::HostNumaId).ok()?.max(0) as u32);
-        let memory = CUmemAllocationProp { location, ..own.private_memory() };
+        let memory = host_memory(own.attribute(DeviceAttribute::HostNumaId).ok()?.max(0) as u32);
         let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let places = all.iter().map(Device::location).chain([location]);
+        let places = all.iter().map(Device::location).chain([memory.location]);
         let grants = places.map(|location| CUmemAccessDesc { location, flags }).collect();
         Some(Self { memory, page: own.page_of(&memory).ok()?, grants })
     }

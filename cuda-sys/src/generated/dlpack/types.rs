@@ -2,6 +2,7 @@
 pub const DLPACK_MAJOR_VERSION: u32 = 1;
 pub const DLPACK_MINOR_VERSION: u32 = 3;
 pub const DLPACK_FLAG_BITMASK_READ_ONLY: u32 = 1;
+pub const DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED: u32 = 4;
 impl DLDeviceType {
     pub const kDLCPU: DLDeviceType = DLDeviceType(1);
     pub const kDLCUDA: DLDeviceType = DLDeviceType(2);
