@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         case!(they_are_ordered_with_other_streams_and_outlive_their_own),
         case!(larger_ones_and_blocking_calls_still_wait),
         case!(a_host_far_ahead_waits_for_its_own_stream_alone).counted(),
+        case!(one_does_not_wait_for_pinned_memory_that_others_have_dropped),
         case!(a_loop_of_them_costs_no_event).counted(),
         case!(a_loop_of_them_costs_no_heap_allocation),
         case!(threads_that_share_a_stream_keep_their_own_bytes),
@@ -189,4 +190,19 @@ fn any_call_can_fail_without_a_wrong_result() -> Outcome {
         assert!(x.to_vec()? == words);
         Ok(())
     })
+}
+
+fn one_does_not_wait_for_pinned_memory_that_others_have_dropped() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, mut y) = (rig.filled(0, 1)?, rig.filled(0, 1)?);
+    // More than the dropped memory beyond which a pinned allocation waits.
+    let large = PinnedBuffer::<u32>::alloc(&rig.ctx, 520 * MIB / 4)?;
+    let (fresh, gate) = (Stream::new(&rig.ctx)?, Gate::close(&rig.a)?);
+    rig.a.copy(&mut x, &large.slice(..1)?)?;
+    drop(large);
+    fresh.copy(&mut y, &[7])?;
+    assert!(!rig.a.is_idle()?);
+    drop(gate);
+    assert_eq!(y.to_vec()?, [7]);
+    Ok(settle(&rig.a)?)
 }

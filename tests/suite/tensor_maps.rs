@@ -8,7 +8,7 @@ use cuda_safe::prelude::*;
 use cuda_safe::sys::{self, CUdevice, CUdevice_attribute, CUresult, Driver};
 use cuda_safe::{
     ErrorCode, GraphBuilder, Interleave, L2Promotion, Sleep, Swizzle, Task, TensorMap,
-    TensorMapBuilder, VirtualBuffer,
+    TensorMapBuilder, TensorMapMut, VirtualBuffer,
 };
 
 use crate::harness::*;
@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(tiles_are_loaded_and_stored_within_a_padded_tensor),
         case!(what_is_outside_the_tensor_loads_as_zero),
         case!(a_map_orders_its_buffer_and_keeps_it_alive),
+        case!(a_declared_kernel_never_writes_what_a_map_of_its_own_covers),
         case!(maps_go_into_graphs),
         case!(a_launch_is_refused_while_the_memory_is_gone),
         case!(swizzle_steps_and_nan_fill_shape_the_tile),
@@ -302,5 +303,25 @@ fn blackwell_gets_bit_85_cleared_below_128_kib() -> Outcome {
 fn other_architectures_keep_the_drivers_encoding() -> Outcome {
     needs_driver(12, 0)?;
     assert_eq!(clear_bits(1024)?, []);
+    Ok(())
+}
+
+fn a_declared_kernel_never_writes_what_a_map_of_its_own_covers() -> Outcome {
+    kernel! {
+        // SAFETY: with maps of one tile, as here, it reads that of `from` and writes that of `to`.
+        unsafe fn increment_tiles(from: &TensorMap, to: &mut TensorMapMut);
+        launch Launch::new(1, 256)
+    }
+    let rig = Rig::new()?;
+    let (increment, mut x) =
+        (increment_tiles::load(&tensor_map_module(&rig.ctx)?)?, rig.filled(0, 512)?);
+    let from = matrix(32, 8).encode(&x.slice(..256)?)?;
+    let mut over = matrix(32, 8).encode_mut(&mut x.slice_mut(128..384)?)?;
+    let mut beside = matrix(32, 8).encode_mut(&mut x.slice_mut(256..)?)?;
+    let words = ["race with itself", "tensor map"];
+    fails(increment.launch(&rig.a, &from, &mut over), ErrorCode::InvalidValue, &words);
+    fails(increment.task(&from, &mut over), ErrorCode::InvalidValue, &words);
+    increment.launch(&rig.a, &from, &mut beside)?;
+    assert_eq!(x.to_vec()?, [[0; 256], [1; 256]].concat());
     Ok(())
 }

@@ -36,7 +36,14 @@ pub struct GraphExec {
 struct Source {
     graph: Graph,
     plan: Plan,
-    disabled: HashSet<Node>,
+    /// The nodes that are switched off, and why.
+    off: HashSet<(Node, Off)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Off {
+    Disabled,
+    HasEmptyTask,
 }
 
 impl Source {
@@ -47,6 +54,36 @@ impl Source {
         };
         source.graph.0.id.ensure_has(node).and_then(|()| source.plan.place(node))?;
         Ok(source)
+    }
+
+    /// Gives or takes away one reason for a node to be off.
+    ///
+    /// # Safety
+    ///
+    /// The caller has `exec`, which was instantiated from this graph, to itself.
+    unsafe fn switch(
+        &mut self,
+        exec: CUgraphExec,
+        (node, reason): (Node, Off),
+        applies: bool,
+    ) -> CudaResult<()> {
+        require(DriverVersion::new(11, 7), "switching a node off")?;
+        if !matches!(node.kind(), NodeKind::Kernel | NodeKind::Copy | NodeKind::Fill) {
+            refuse!(NotSupported, "a {:?} node can't be switched off", node.kind());
+        }
+        let other = if reason == Off::Disabled { Off::HasEmptyTask } else { Off::Disabled };
+        let is_on = !applies && !self.off.contains(&(node, other));
+        let driver = self.graph.context().raw().enter_relaxed()?;
+        // SAFETY: the node is of the graph that is locked.
+        self.graph.0.raw.with(|_| unsafe {
+            call!(driver.cuGraphNodeSetEnabled(exec, node.as_raw(), is_on.into()))
+        })?;
+        _ = if applies {
+            self.off.insert((node, reason))
+        } else {
+            self.off.remove(&(node, reason))
+        };
+        Ok(())
     }
 }
 
@@ -80,7 +117,7 @@ impl Graph {
         let destroy = Release::new(Cost::Nothing, move |driver| unsafe {
             call!(driver.cuGraphExecDestroy(handle.get()))
         });
-        let source = |plan| Source { graph: self.clone(), plan, disabled: HashSet::new() };
+        let source = |plan| Source { graph: self.clone(), plan, off: HashSet::new() };
         Ok(GraphExec {
             handle,
             executable: resource(context, Record::default(), |context, replays| {
@@ -118,7 +155,7 @@ impl GraphExec {
         self.used().admit(graph.context())?;
         // The driver would keep these as they are.
         if self.footprint.has_priorities != graph.0.footprint.has_priorities
-            || self.source.as_ref().is_some_and(|source| !source.disabled.is_empty())
+            || self.source.as_ref().is_some_and(|source| !source.off.is_empty())
         {
             return graph.instantiate().map(|new| *self = new).map(|()| false);
         }
@@ -146,12 +183,27 @@ impl GraphExec {
     /// with other options. The driver refuses a copy that changes between host and device memory,
     /// and may refuse a fill of another size. The graph's first arguments stay alive; those of an
     /// earlier `set` are let go.
+    ///
+    /// An empty task, such as a declared kernel's call on no elements, [switches the node
+    /// off](Self::set_enabled) until its next `set`.
     #[doc(alias = "cuGraphExecKernelNodeSetParams", alias = "cuGraphExecMemcpyNodeSetParams")]
     #[doc(alias = "cuGraphExecMemsetNodeSetParams")]
     pub fn set(&mut self, node: Node, task: Task) -> CudaResult<()> {
         let (exec, context) = (self.as_raw(), self.executable.context());
         let driver = context.raw().enter_relaxed()?;
-        let Source { graph, plan, .. } = Source::of(&mut self.source, node)?;
+        let (source, idle) = (Source::of(&mut self.source, node)?, (node, Off::HasEmptyTask));
+        if task.kind() == NodeKind::Empty {
+            let is_empty = node.kind() == NodeKind::Empty;
+            // SAFETY: the borrow keeps replays away.
+            return if is_empty { Ok(()) } else { unsafe { source.switch(exec, idle, true) } };
+        }
+        if node.kind() == NodeKind::Empty {
+            refuse!(
+                InvalidValue,
+                "the node was added with no work: add it with some, and then `set` an empty task"
+            );
+        }
+        let Source { graph, plan, .. } = source;
         let claims = Claim::all(task.footprint.uses());
         task.footprint.admit(context)?;
         plan.ensure_same_options(node, &task)?;
@@ -159,7 +211,12 @@ impl GraphExec {
         // SAFETY: the borrow keeps replays away, and the node is of the graph that is locked.
         graph.0.raw.with(|_| unsafe { task.set_in((&driver, context), exec, node) })?;
         plan.replace(node, (task.footprint, claims), &mut self.footprint);
-        Ok(())
+        // SAFETY: the borrow keeps replays away.
+        if source.off.contains(&idle) {
+            unsafe { source.switch(exec, idle, false) }
+        } else {
+            Ok(())
+        }
     }
 
     /// Switches a kernel, copy or fill node off or on for later replays, in a graph that
@@ -169,18 +226,9 @@ impl GraphExec {
     /// buffers.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, node: Node, is_enabled: bool) -> CudaResult<()> {
-        require(DriverVersion::new(11, 7), "switching a node")?;
-        let (exec, driver) = (self.as_raw(), self.executable.context().raw().enter_relaxed()?);
-        let Source { graph, disabled, .. } = Source::of(&mut self.source, node)?;
-        if !matches!(node.kind(), NodeKind::Kernel | NodeKind::Copy | NodeKind::Fill) {
-            refuse!(NotSupported, "a {:?} node can't be switched off", node.kind());
-        }
-        // SAFETY: the borrow keeps replays away, and the node is of the graph that is locked.
-        graph.0.raw.with(|_| unsafe {
-            call!(driver.cuGraphNodeSetEnabled(exec, node.as_raw(), is_enabled.into()))
-        })?;
-        _ = if is_enabled { disabled.remove(&node) } else { disabled.insert(node) };
-        Ok(())
+        let (exec, source) = (self.as_raw(), Source::of(&mut self.source, node)?);
+        // SAFETY: the borrow keeps replays away.
+        unsafe { source.switch(exec, (node, Off::Disabled), !is_enabled) }
     }
 
     fn used(&self) -> Use<'_> {
@@ -204,10 +252,17 @@ impl Stream {
         let footprint = &graph.footprint;
         let uses = iter::once(graph.used()).chain(footprint.uses());
         // SAFETY: all that the graph uses is alive, and the stream is behind its earlier uses.
-        self.submit_with_tables(Op::Blocking, uses, |driver| unsafe {
-            footprint.awaited.iter().try_for_each(|event| event.precede(driver, self.as_raw()))?;
-            call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
-        })?;
+        self.submit_with_tables(
+            Op::Blocking,
+            (uses, &footprint.table_launches),
+            |driver| unsafe {
+                footprint
+                    .awaited
+                    .iter()
+                    .try_for_each(|event| event.precede(driver, self.as_raw()))?;
+                call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
+            },
+        )?;
         self.check_queued(|| "a graph's replay")
     }
 

@@ -151,6 +151,11 @@ impl Plan {
                 self.users.remove(*record, bytes);
             }
         }
+        for gone in &old.0.table_launches {
+            let place = all.table_launches.iter().position(|other| Arc::ptr_eq(other, gone));
+            place.inspect(|&place| drop(all.table_launches.swap_remove(place)));
+        }
+        all.table_launches.extend_from_slice(&new.0.table_launches);
         for used in new.0.uses() {
             *self.counts.entry(owner(&used), &used.addresses()) += 1;
             all.add(used);

@@ -12,7 +12,9 @@ use super::condition::Condition;
 use super::{Graph, Node, NodeKind};
 use crate::context::Context;
 use crate::error::{CudaResult, call, refuse};
-use crate::kernel::{Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, Target};
+use crate::kernel::{
+    Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, Target, ensure_maps_apart,
+};
 use crate::memory::{Buffer, BufferMut, describe_copy, fill_pattern};
 use crate::order::{Access, Footprint, Use};
 use crate::stream::host_function;
@@ -241,6 +243,7 @@ impl Target for AsTask {
         if launch.is_empty() {
             return Ok(Task::empty());
         }
+        ensure_maps_apart(&args)?;
         // SAFETY: the contract is the same.
         unsafe { Task::launch(function, launch, args) }
     }

@@ -16,7 +16,6 @@ use crate::memory::{ArgUses, ArgValue, Buffer, KernelArg, View, ViewMut};
 )]
 pub trait KernelArgs<Kinds = <Self as List>::NoOptions>: List + Pack<Kinds> {}
 
-#[diagnostic::do_not_recommend]
 impl<Kinds, A: List + Pack<Kinds>> KernelArgs<Kinds> for A {}
 
 pub trait List {

@@ -6,7 +6,7 @@ use std::{iter, slice};
 use cuda_sys::Driver;
 
 use super::args::Packed;
-use super::{Function, KernelArgs, LaunchOptions, limits};
+use super::{Function, KernelArgs, LaunchOptions, arguments_with_tables, limits};
 use crate::error::{CudaResult, refuse};
 use crate::order::{Op, Use, if_capturing};
 use crate::stream::Stream;
@@ -229,7 +229,7 @@ impl Stream {
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
-    unsafe fn launch_packed<'a>(
+    pub(super) unsafe fn launch_packed<'a>(
         &self,
         function: &'a Function,
         launch: &Launch<'_>,
@@ -245,7 +245,8 @@ impl Stream {
         unsafe {
             if given.has_tables {
                 let issue = |driver: &_| self.issue(driver, function, launch, pointers);
-                self.submit_with_tables(Op::Bare, uses.copied(), issue)?;
+                let arguments = arguments_with_tables(uses.clone().copied());
+                self.submit_with_tables(Op::Bare, (uses.copied(), arguments.as_slice()), issue)?;
             } else {
                 self.queue.submit(
                     self.context(),

@@ -27,8 +27,8 @@ mod tensor_map;
 pub use args::KernelArgs;
 #[cfg(feature = "cache")]
 pub use cache::{CacheStats, CudaSource, PtxCache};
-pub(crate) use declared::Target;
 pub use declared::{Exact, SignatureCheck, SliceArg, SliceArgMut, expansion};
+pub(crate) use declared::{Target, ensure_maps_apart};
 pub use function::{Function, FunctionAttribute};
 pub use image::Image;
 pub use jit::{Fallback, JitOptions};
@@ -41,6 +41,7 @@ pub use occupancy::{BlockSize, Occupancy, OccupancyLimit};
 pub(crate) use options::LaunchOptions;
 pub(crate) use stored::StoredLaunch;
 pub use table::PointerTable;
+pub(crate) use table::arguments_with_tables;
 pub use target::JitTarget;
 pub use tensor_map::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,

@@ -6,7 +6,7 @@ use std::{iter, ptr, slice};
 use cuda_sys::{CUDA_KERNEL_NODE_PARAMS_v1, CUgraphNode, Driver};
 
 use super::args::Packed;
-use super::{Function, KernelArgs, Launch, LaunchOptions, limits};
+use super::{Function, KernelArgs, Launch, LaunchOptions, arguments_with_tables, limits};
 use crate::error::{CudaResult, call, refuse};
 use crate::order::Footprint;
 
@@ -25,8 +25,9 @@ impl StoredLaunch {
     ) -> CudaResult<(Self, Footprint)> {
         args.pack(|Packed { pointers, sizes, uses }| {
             uses.add(function.module_use());
-            let mut footprint: Footprint =
-                launch.prepare(function, sizes, &uses.list)?.copied().collect();
+            let uses = launch.prepare(function, sizes, &uses.list)?.copied();
+            let mut footprint: Footprint = uses.clone().collect();
+            footprint.table_launches.extend(arguments_with_tables(uses));
             footprint.has_priorities = launch.options.priority.is_some();
             if launch.options.early_start {
                 refuse!(NotSupported, "a task can't have an early start: capture the launch");

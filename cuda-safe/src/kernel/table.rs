@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::{fmt, iter, mem};
 
@@ -10,9 +11,9 @@ use bytemuck::Pod;
 use cuda_sys::{CUdeviceptr, Driver};
 
 use crate::context::Context;
-use crate::error::{CudaResult, refuse};
+use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::memory::{ArgUses, ArgValue, Buffer, BufferMut, DeviceBuffer, KernelArg, Spanned};
-use crate::order::{Access, Located, Op, Resource, Use, if_capturing};
+use crate::order::{Access, Arguments, Located, Op, Resource, Use, if_capturing};
 use crate::runs::Runs;
 use crate::stream::Stream;
 use crate::util::lock;
@@ -23,7 +24,8 @@ use crate::vmm::VirtualBuffer;
 ///
 /// The table keeps its buffers alive. A launch that is given `&table` reads them all, and one that is
 /// given `&mut table` writes them. A graph holds the table and not its buffers: each replay uses those
-/// that the table has by then, so a batch can change with no new capture.
+/// that the table has by then, so a batch can change with no new capture. A launch is refused if it
+/// would reach a buffer both through a table and in another way, and write it in either.
 ///
 /// The kernel's parameter is a `T const* const*` or a `T* const*`. The pointers are followed by the
 /// buffers' lengths in elements, as 64-bit numbers. An empty slot has a null pointer and length 0.
@@ -73,11 +75,18 @@ struct Table {
 
 struct Slots {
     members: Vec<Option<Member>>,
-    /// They have been found fit to be written since they last changed.
-    are_writable: bool,
+    /// Worked out at the first launch since they last changed.
+    survey: Option<Survey>,
     on_device: DeviceBuffer<u64>,
     /// What `on_device` holds once its queued work has run, if that is known.
     uploaded: Vec<u64>,
+}
+
+struct Survey {
+    /// All the addresses that the members can have.
+    reach: Runs,
+    /// The first slot that can't be written, and why.
+    unwritable: Option<CudaError>,
 }
 
 struct Member {
@@ -102,10 +111,10 @@ impl<T: Pod> PointerTable<T> {
         if size_of::<T>() == 0 {
             refuse!(InvalidValue, "a table can't point to elements that have no size");
         }
-        let on_device = DeviceBuffer::alloc(stream, slots.saturating_mul(2))?;
+        let on_device = DeviceBuffer::alloc_ordinary(stream, slots.saturating_mul(2))?;
         let (memory, address) = (Arc::clone(on_device.span().resource), on_device.as_raw());
         let members = iter::repeat_with(|| None).take(slots).collect();
-        let all = Slots { members, are_writable: false, on_device, uploaded: Vec::new() };
+        let all = Slots { members, survey: None, on_device, uploaded: Vec::new() };
         let table =
             Arc::new(Table { memory, element_bytes: size_of::<T>(), min_len, slots: all.into() });
         Ok(Self { resource: table.clone(), table, address, len: slots, elements: PhantomData })
@@ -176,7 +185,7 @@ impl<T: Pod> PointerTable<T> {
         }
         let mut slots = lock(&self.table.slots);
         let _former = mem::replace(&mut slots.members[slot], member);
-        slots.are_writable = false;
+        slots.survey = None;
         drop(slots);
         Ok(())
     }
@@ -207,28 +216,62 @@ impl Member {
     }
 }
 
-impl Slots {
-    /// Refuses to write a buffer that was given to be read, or that two slots share.
-    fn ensure_writable(&mut self) -> CudaResult<()> {
-        let mut taken = Runs::default();
-        for (slot, member) in self.members.iter().enumerate().filter(|_| !self.are_writable) {
+impl Survey {
+    fn of(members: &[Option<Member>]) -> Self {
+        let (mut reach, mut unwritable) = (Runs::default(), None);
+        for (slot, member) in members.iter().enumerate() {
             let Some(Member { address, access, capacity, .. }) = member else { continue };
             let bytes = *address as usize..*address as usize + capacity;
+            let mut note = |code, fault| {
+                let message = || format!("slot {slot} of a table {fault}");
+                unwritable.get_or_insert_with(|| CudaError::new(code, message()));
+            };
             if *access == Access::Read {
-                refuse!(NotPermitted, "slot {slot} of a table can't be written: use `set_mut`");
+                note(ErrorCode::NotPermitted, "can't be written: use `set_mut`");
+            } else if reach.overlap(&bytes).is_some() {
+                note(ErrorCode::InvalidValue, "that is written overlaps an earlier one");
             }
-            if taken.overlap(&bytes).is_some() {
+            reach.insert(bytes);
+        }
+        Self { reach, unwritable }
+    }
+}
+
+/// The arguments of a launch that makes these uses, if a table is among them.
+pub(crate) fn arguments_with_tables<'u>(
+    uses: impl Iterator<Item = Use<'u>> + Clone,
+) -> Option<Arguments> {
+    let of_memory = uses.clone().filter(|used| used.address != 0);
+    let arguments = of_memory.map(|used| (used.addresses(), used.access));
+    uses.into_iter().any(|used| used.is_of_a_table()).then(|| arguments.collect())
+}
+
+/// Refuses a launch that reaches some bytes through a table and in another way, and writes them.
+/// `reach` has the tables, by their addresses.
+fn ensure_apart(launch: &Arguments, reach: &BTreeMap<usize, &Runs>) -> CudaResult<()> {
+    let table = |addresses: &Range<usize>| reach.get(&addresses.start);
+    for (place, (addresses, access)) in launch.iter().enumerate() {
+        let Some(members) = table(addresses) else { continue };
+        for (other_place, (other, other_access)) in launch.iter().enumerate() {
+            let shared = match table(other) {
+                _ if *access.max(other_access) == Access::Read => None,
+                Some(_) if other_place <= place => None,
+                Some(others) => others.iter().find_map(|run| members.overlap(&run)),
+                None => members.overlap(other).map(|_| other.clone()),
+            };
+            if let Some(Range { start, .. }) = shared {
                 refuse!(
                     InvalidValue,
-                    "slot {slot} of a table that is written overlaps an earlier one"
+                    "a launch would race with itself: a table's buffer at {start:#x} overlaps \
+                     another of its arguments, and one of the two is written"
                 );
             }
-            taken.insert(bytes);
         }
-        self.are_writable = true;
-        Ok(())
     }
+    Ok(())
+}
 
+impl Slots {
     /// Queues an upload of the pointers and lengths as they are now, if they have changed.
     fn refresh(&mut self, table: &Table, stream: &Stream) -> CudaResult<()> {
         let count = self.members.len();
@@ -292,11 +335,12 @@ impl<'a> Use<'a> {
 
 impl Stream {
     /// [`submit`](Self::submit), for work that also uses the buffers of the tables among its uses.
+    /// The `launches` are those of its launches that have tables.
     #[inline(never)]
     pub(crate) fn submit_with_tables<'u>(
         &self,
         op: Op<'_>,
-        uses: impl Iterator<Item = Use<'u>> + Clone,
+        (uses, launches): (impl Iterator<Item = Use<'u>> + Clone, &[Arguments]),
         work: impl FnOnce(&Driver) -> CudaResult<()>,
     ) -> CudaResult<()> {
         let mut tables = BTreeMap::new();
@@ -307,16 +351,21 @@ impl Stream {
                 known.1 = known.1.max(used.access);
             }
         }
-        let mut held = Vec::new();
-        for (table, access) in tables.into_values() {
-            let mut slots = lock(&table.slots);
-            if access == Access::Write {
-                slots.ensure_writable()?;
-            }
-            slots.refresh(table, self)?;
-            held.push((slots, table.element_bytes, access));
+        let mut held: Vec<_> = tables
+            .into_values()
+            .map(|(table, access)| (lock(&table.slots), table, access))
+            .collect();
+        let mut reach = BTreeMap::new();
+        for (slots, _, access) in &mut held {
+            let Slots { members, survey, on_device, .. } = &mut **slots;
+            let survey = survey.get_or_insert_with(|| Survey::of(members));
+            survey.unwritable.clone().filter(|_| *access == Access::Write).map_or(Ok(()), Err)?;
+            reach.insert(on_device.as_raw() as usize, &survey.reach);
         }
-        let members = held.iter().flat_map(|(slots, bytes, access)| slots.uses(*bytes, *access));
+        launches.iter().try_for_each(|launch| ensure_apart(launch, &reach))?;
+        held.iter_mut().try_for_each(|(slots, table, _)| slots.refresh(table, self))?;
+        let members =
+            held.iter().flat_map(|(slots, table, access)| slots.uses(table.element_bytes, *access));
         #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
         self.submit(op, uses.map(|used| used).chain(members), work)
     }

@@ -6,6 +6,7 @@ use bytemuck::{NoUninit, Pod};
 use smallvec::SmallVec;
 
 use super::{Buffer, BufferMut, DeviceBuffer, ManagedBuffer, PinnedBuffer, View, ViewMut};
+use crate::error::{CudaResult, refuse};
 use crate::order::{Access, Use};
 
 /// One argument of a kernel: its bytes, and the memory that the kernel reaches through them.
@@ -105,12 +106,14 @@ pub struct ArgUses<'a> {
     pub(crate) list: SmallVec<[Use<'a>; 32]>,
     /// Some of it is a table, whose buffers are not in the list.
     pub(crate) has_tables: bool,
+    /// Some of it comes from a tensor map, which doesn't borrow its buffer.
+    pub(crate) has_maps: bool,
 }
 
 impl<'a> ArgUses<'a> {
     #[inline]
     pub(crate) fn new() -> Self {
-        Self { list: SmallVec::new(), has_tables: false }
+        Self { list: SmallVec::new(), has_tables: false, has_maps: false }
     }
 
     /// The kernel reads `buffer`.
@@ -128,6 +131,32 @@ impl<'a> ArgUses<'a> {
     #[inline]
     pub(crate) fn add(&mut self, used: Use<'a>) {
         self.list.push(used);
+    }
+
+    /// Refuses what the borrow checker would, if a tensor map borrowed its buffer.
+    #[inline]
+    pub(crate) fn ensure_maps_apart(&self) -> CudaResult<()> {
+        if self.has_maps { self.compare_maps() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn compare_maps(&self) -> CudaResult<()> {
+        for (place, used) in self.list.iter().enumerate() {
+            let races = |other: &Use<'_>| {
+                (used.is_stored || other.is_stored)
+                    && used.access.max(other.access) == Access::Write
+                    && used.overlaps(other)
+            };
+            if self.list[..place].iter().any(races) {
+                refuse!(
+                    InvalidValue,
+                    "a launch would race with itself: a tensor map overlaps another of its \
+                     arguments at {:#x}, and one of the two is written",
+                    used.address
+                );
+            }
+        }
+        Ok(())
     }
 }
 

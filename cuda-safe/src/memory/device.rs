@@ -53,6 +53,11 @@ impl<T: Pod> DeviceBuffer<T> {
         }
     }
 
+    /// As [`alloc`](Self::alloc), but never one of a capture's temporaries.
+    pub(crate) fn alloc_ordinary(stream: &Stream, len: usize) -> CudaResult<Self> {
+        Ok(Self::new(Allocation::new(stream, bytes_of::<T>(len)?)?, len))
+    }
+
     /// As [`alloc`](Self::alloc), from a pool of your own.
     #[doc(alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc_in(pool: &MemoryPool, stream: &Stream, len: usize) -> CudaResult<Self> {

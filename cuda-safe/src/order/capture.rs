@@ -35,6 +35,9 @@ pub(crate) trait Capture: Any {
         bytes: usize,
     ) -> CudaResult<Option<(Arc<dyn Resource>, CUdeviceptr)>>;
 
+    /// Whether the use is of a buffer that it has allocated, and that only it can use so far.
+    fn owns(&self, used: &Use<'_>) -> bool;
+
     /// A launch has a priority of its own.
     fn note_priority(&mut self);
 

@@ -20,7 +20,12 @@ pub(crate) struct Footprint {
     pub(crate) recorded: Vec<Arc<RawEvent>>,
     /// Some of its launches have priorities of their own.
     pub(crate) has_priorities: bool,
+    /// The arguments of each launch that has a table, which a replay holds against its buffers.
+    pub(crate) table_launches: Vec<Arguments>,
 }
+
+/// The addresses that one launch is given, and how it uses them. It keeps nothing alive.
+pub(crate) type Arguments = Arc<[(Range<usize>, Access)]>;
 
 fn key(resource: &Arc<dyn Resource>, access: Access) -> (usize, bool) {
     (Arc::as_ptr(resource).addr(), access == Access::Write)
@@ -55,6 +60,7 @@ impl Footprint {
         self.awaited.extend_from_slice(&other.awaited);
         self.recorded.extend_from_slice(&other.recorded);
         self.has_priorities |= other.has_priorities;
+        self.table_launches.extend_from_slice(&other.table_launches);
     }
 
     /// One use for each run of bytes.

@@ -70,7 +70,7 @@ mod waiting;
 mod watch;
 
 pub(crate) use capture::{Capture, CaptureScope, if_capturing, is_capturing, refuse_in_capture};
-pub(crate) use footprint::Footprint;
+pub(crate) use footprint::{Arguments, Footprint};
 pub(crate) use history::{Access, History};
 pub(crate) use marking::note_wait;
 pub(crate) use pending::Pending;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cuda_sys::CUdeviceptr;
 
-use super::{Access, Pending, Record};
+use super::{Access, Pending, Record, if_capturing};
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::runtime::when_allowed;
@@ -50,7 +50,6 @@ pub struct Use<'a> {
     pub(crate) address: CUdeviceptr,
     pub(crate) bytes: usize,
     /// It comes from a graph or the like, so no borrow shows that the memory is still there.
-    #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     pub(crate) is_stored: bool,
 }
 
@@ -75,9 +74,13 @@ impl<'a> Use<'a> {
         self.address
     }
 
+    /// Refuses now what queuing it from this thread would refuse.
     #[inline]
     pub(crate) fn admit(&self, context: &Context) -> CudaResult<()> {
-        self.resource.admit(context, self).map(drop)
+        match if_capturing(|capture| Ok(capture.owns(self))) {
+            Some(Ok(true)) => Ok(()),
+            _ => self.resource.admit(context, self).map(drop),
+        }
     }
 
     /// Its record, and its bytes there.

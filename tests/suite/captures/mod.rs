@@ -292,8 +292,8 @@ fn a_captured_closure_runs_at_each_replay() -> Outcome {
     assert_eq!((runs.load(SeqCst), Arc::strong_count(&runs)), (0, 2));
     drop(gate);
     rig.ctx.synchronize()?;
-    settle(&rig.a)?;
-    assert_eq!((runs.load(SeqCst), Arc::strong_count(&runs)), (3, 1));
+    assert_eq!(runs.load(SeqCst), 3);
+    assert!(comes_about(|| Arc::strong_count(&runs) == 1));
     Ok(())
 }
 

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(dropped_buffers_give_their_bytes_to_later_ones_of_any_size),
         case!(small_temporaries_share_too_and_a_small_graph_takes_no_page),
+        case!(tiny_buffers_that_live_long_hold_no_pages_of_larger_ones),
         case!(another_stream_gets_the_bytes_behind_an_edge),
         case!(a_buffer_that_escapes_keeps_what_it_is_given),
         case!(graphs_share_temporaries_and_keep_their_results),
@@ -223,4 +224,22 @@ fn any_call_for_a_temporary_can_fail() -> Outcome {
         assert_eq!(escaped.unwrap().slice(..1)?.to_vec()?, [1]);
         Ok(())
     })
+}
+
+fn tiny_buffers_that_live_long_hold_no_pages_of_larger_ones() -> Outcome {
+    let rig = Rig::new()?;
+    let mut out = rig.filled(0, 1)?;
+    let graph = rig.a.capture(|s| {
+        let mut kept = Vec::new();
+        for layer in 0..100 {
+            let mut tiny = DeviceBuffer::alloc(s, 1)?;
+            copy_last(s, tiny.as_view_mut(), &filled(s, 1, layer)?)?;
+            kept.push(tiny);
+        }
+        copy_last(s, out.as_view_mut(), &kept[57])
+    })?;
+    assert!(graph.memory().temporaries <= 6 * MIB, "{:?}", graph.memory());
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!(out.to_vec()?, [57]);
+    Ok(())
 }

@@ -26,6 +26,7 @@ pub fn tests() -> Vec<Test> {
         case!(dropping_and_trimming_ruin_nobodys_capture),
         stood_in(case!(handles_are_reused_and_do_not_pile_up)),
         case!(a_graph_keeps_the_plans_workspace_and_handles_that_it_needs),
+        case!(a_capture_s_temporary_can_be_an_operand_at_any_offset),
         case!(timing_plans_leaves_the_buffers_alone_inside_a_capture_too),
         case!(the_workspace_only_grows_and_is_never_empty),
         case!(a_stream_or_buffer_of_another_context_is_refused),
@@ -167,6 +168,19 @@ fn a_graph_keeps_the_plans_workspace_and_handles_that_it_needs() -> Outcome {
     rig.ctx.trim()?;
     (0..2).try_for_each(|_| rig.b.replay(&graph))?;
     assert_eq!(y.to_vec()?, [18.0; LEN]);
+    Ok(())
+}
+
+fn a_capture_s_temporary_can_be_an_operand_at_any_offset() -> Outcome {
+    let (rig, mut dnn, net, mut y) = start()?;
+    let graph = rig.a.capture(|s| {
+        let mut large = DeviceBuffer::<f32>::alloc(s, MIB)?;
+        s.fill(&mut large, 1.0)?;
+        let x = large.slice(1..=LEN)?;
+        Ok(dnn.conv2d(&Net::conv(), &mut y, &x, &net.weights, Epilogue::new())?)
+    })?;
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!(y.to_vec()?, [2.0; LEN]);
     Ok(())
 }
 

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_change_is_refused_just_when_it_would_race),
         case!(a_replay_uses_just_what_its_nodes_now_use),
+        case!(an_empty_task_idles_a_node_until_its_next_task),
         case!(a_node_can_be_switched_off_and_on),
     ]
 }
@@ -134,5 +135,29 @@ fn a_node_can_be_switched_off_and_on() -> Outcome {
     fails(exec.set_enabled(empty, false), ErrorCode::NotSupported, &["Empty"]);
     exec.update(&graph).and_then(|_| rig.a.replay(&exec))?;
     assert_eq!(y.to_vec()?, [11]);
+    Ok(())
+}
+
+fn an_empty_task_idles_a_node_until_its_next_task() -> Outcome {
+    needs_driver(11, 7)?;
+    let rig = Rig::new()?;
+    let (mut x, mut builder) = (rig.filled(0, 2)?, GraphBuilder::new(&rig.ctx)?);
+    let fill = |x: &mut DeviceBuffer<u32>, len, value| Task::fill(&mut x.slice_mut(..len)?, value);
+    let (node, empty) = (builder.add(fill(&mut x, 2, 1)?, &[])?, builder.add(Task::empty(), &[])?);
+    let graph = builder.build();
+    let mut exec = graph.instantiate()?;
+    exec.set(node, fill(&mut x, 0, 2)?).and_then(|()| exec.set_enabled(node, true))?;
+    assert_eq!(rig.a.replay(&exec).and_then(|()| x.to_vec())?, [0, 0]);
+    exec.set_enabled(node, false).and_then(|()| exec.set(node, fill(&mut x, 2, 3)?))?;
+    assert_eq!(rig.a.replay(&exec).and_then(|()| x.to_vec())?, [0, 0]);
+    exec.set_enabled(node, true)?;
+    assert_eq!(rig.a.replay(&exec).and_then(|()| x.to_vec())?, [3, 3]);
+    exec.set(node, Task::empty()).and_then(|()| exec.set(node, fill(&mut x, 2, 4)?))?;
+    assert_eq!(rig.a.replay(&exec).and_then(|()| x.to_vec())?, [4, 4]);
+
+    exec.set(empty, Task::empty())?;
+    fails(exec.set(empty, fill(&mut x, 2, 5)?), ErrorCode::InvalidValue, &["added with no work"]);
+    exec.set(node, Task::empty()).and_then(|()| exec.update(&graph))?;
+    assert_eq!(rig.a.replay(&exec).and_then(|()| x.to_vec())?, [1, 1]);
     Ok(())
 }

@@ -273,7 +273,8 @@ fn bad_nodes_are_refused_and_the_graph_goes_on() -> Outcome {
 
     let mut exec = builder.build().instantiate()?;
     fails(exec.set(stranger, Task::empty()), invalid, &["another graph"]);
-    fails(exec.set(fill, Task::empty()), invalid, &["Fill", "Empty"]);
+    let copy = Task::copy(&mut rig.filled(0, 3)?, &short)?;
+    fails(exec.set(fill, copy), invalid, &["Fill", "Copy"]);
     let captured = rig.a.capture(|s| s.fill(&mut x, 2))?;
     let change = captured.instantiate()?.set(captured.nodes()?[0], Task::fill(&mut x, 3)?);
     fails(change, ErrorCode::NotSupported, &["update"]);

@@ -11,6 +11,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_table_orders_its_buffers_and_keeps_them_alive),
         case!(a_table_refuses_what_a_kernel_could_not_use),
+        case!(a_member_is_never_another_argument_that_is_written),
+        case!(a_table_can_be_made_late_in_a_capture),
         case!(each_replay_uses_the_table_as_it_then_is),
         case!(a_table_that_a_capture_has_used_does_not_change_within_it),
         case!(a_buffer_that_leaves_a_table_is_freed_though_a_graph_has_the_table),
@@ -162,5 +164,50 @@ fn work_through_a_table_is_ordered_with_all_of_its_graph() -> Outcome {
         rig.a.replay(&graph.instantiate()?)?;
         assert_eq!(y.to_vec()?, [value; 4]);
     }
+    Ok(())
+}
+
+fn a_member_is_never_another_argument_that_is_written() -> Outcome {
+    let (rig, bump) = rig()?;
+    let (follow, one) = (rig.module.get_function("follow")?, Launch::new(1, 1));
+    let (mut x, mut y) = (rig.filled(3, 2)?, rig.filled(0, 1)?);
+    let [mut table, mut other] = [(); 2].map(|()| PointerTable::new(&rig.a, 1).unwrap());
+    table.set_mut(0, &mut x.slice_mut(..1)?).and_then(|()| other.set_mut(0, &mut x))?;
+    let races = |outcome| _ = fails(outcome, InvalidValue, &["race with itself", "table"]);
+    races(unsafe { rig.a.launch(&follow, one, (&table, &mut x)) });
+    races(unsafe { rig.a.launch(&follow, one, (&table, &mut other)) });
+
+    // Another launch of the same graph may write it, and so may this one beside it.
+    let step = rig.a.capture(|s| {
+        bump.launch(s, &mut other, 1)?;
+        unsafe { s.launch(&follow, one, (&table, x.slice_mut(1..)?)) }
+    })?;
+    let mut builder = GraphBuilder::new(&rig.ctx)?;
+    let node = builder.add(unsafe { Task::launch(&follow, one, (&table, &mut x)) }?, &[])?;
+    builder.add(Task::child(&step), &[])?;
+    let (step, mut parent) = (step.instantiate()?, builder.build().instantiate()?);
+    rig.a.replay(&step)?;
+    races(rig.a.replay(&parent));
+    parent.set(node, unsafe { Task::launch(&follow, one, (&table, &mut y)) }?)?;
+    rig.a.replay(&parent)?;
+    table.set(0, &x)?;
+    races(rig.a.replay(&step));
+    races(rig.a.replay(&parent));
+    assert_eq!((x.to_vec()?, y.to_vec()?), (vec![5, 5], vec![4]));
+    Ok(())
+}
+
+fn a_table_can_be_made_late_in_a_capture() -> Outcome {
+    let (rig, bump) = rig()?;
+    let (mut x, mut kept) = (rig.filled(0, 1)?, None);
+    let graph = rig.a.capture(|s| {
+        // After this, the capture's buffers are temporaries.
+        s.fill(&mut DeviceBuffer::<u8>::alloc(s, 2 * MIB)?, 0)?;
+        let table = kept.insert(PointerTable::new(s, 1)?);
+        table.set_mut(0, &mut x).and_then(|()| bump.launch(s, table, 1))
+    })?;
+    drop(kept);
+    rig.a.replay(&graph.instantiate()?)?;
+    assert_eq!(x.to_vec()?, [1]);
     Ok(())
 }

@@ -17,6 +17,7 @@ use super::temporaries::Arena;
 use super::{Claim, Graph, GraphId, Hazards, Parts, RawGraph, Steps, Temporaries};
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::kernel::arguments_with_tables;
 use crate::order::refuse_in_capture;
 use crate::order::{Access, Capture, CaptureCount, CaptureScope, Footprint, Queue, Resource, Use};
 use crate::runtime::quietly;
@@ -113,7 +114,7 @@ impl State {
         let (context, driver) = (stream.context(), stream.context().raw().enter_relaxed()?);
         uses.iter()
             .filter(|used| !self.arena.has(used))
-            .try_for_each(|used| used.admit(context))?;
+            .try_for_each(|used| used.resource.admit(context, used).map(drop))?;
         if let Some(&Body { stream: ref inside, step, .. }) = self.bodies.last() {
             if !Arc::ptr_eq(&inside.queue, &stream.queue) {
                 refuse!(
@@ -241,7 +242,13 @@ impl Capture for State {
     ) -> CudaResult<()> {
         let (stream, claims) =
             (Stream::of(context, Arc::clone(queue)), Claim::all(uses.iter().copied()));
-        self.step(&stream, (uses, claims, None), work).map(drop)
+        self.step(&stream, (uses, claims, None), work)?;
+        self.footprint.table_launches.extend(arguments_with_tables(uses.iter().copied()));
+        Ok(())
+    }
+
+    fn owns(&self, used: &Use<'_>) -> bool {
+        self.arena.has(used)
     }
 
     fn allocate(

@@ -26,8 +26,9 @@ pub(in crate::graph) struct Arena {
     entries: Vec<Entry>,
     /// The entry of each buffer, by the address of its resource, and its place there.
     places: HashMap<usize, (usize, usize)>,
-    /// The entry that small buffers go into, and the bytes that they have taken of it.
-    filling: Option<(usize, usize)>,
+    /// The entry that small buffers go into, and the bytes that they have taken of it. Each class of
+    /// sizes has its own, so that tiny buffers that live long don't each hold a page of larger ones.
+    filling: BTreeMap<u32, (usize, usize)>,
     /// Pages that no buffer has, and the steps that last used them, by the stream that allocated
     /// them. Those that this capture hasn't used come first.
     free: BTreeMap<usize, Vec<FreePage>>,
@@ -89,11 +90,12 @@ impl Arena {
         }
         context.ensure_fits(bytes, "device memory")?;
         let (size, is_small) = (bytes.next_multiple_of(ALIGNMENT), bytes <= page / 2);
-        let (place, offset) = match self.filling {
+        let class = size.ilog2() / 2;
+        let (place, offset) = match self.filling.get(&class).copied() {
             Some((place, taken)) if is_small && taken + size <= page => (place, taken),
             full => {
                 if let Some((place, _)) = full.filter(|_| is_small) {
-                    self.filling = None;
+                    self.filling.remove(&class);
                     self.lose_one(place);
                 }
                 self.recycle(hazards, since);
@@ -104,7 +106,7 @@ impl Arena {
             }
         };
         if is_small {
-            self.filling = Some((place, offset + size));
+            self.filling.insert(class, (place, offset + size));
         }
 
         let entry = &mut self.entries[place];

@@ -129,6 +129,14 @@ impl Target for &Stream {
             return Ok(());
         }
         // SAFETY: the contract is the same.
-        unsafe { self.launch(function, launch, args) }
+        args.pack(|args| unsafe {
+            args.uses.ensure_maps_apart()?;
+            self.launch_packed(function, &launch, args)
+        })
     }
+}
+
+/// [`ArgUses::ensure_maps_apart`](crate::ArgUses::ensure_maps_apart), for a whole list.
+pub(crate) fn ensure_maps_apart<K>(args: &impl KernelArgs<K>) -> CudaResult<()> {
+    args.pack(|args| args.uses.ensure_maps_apart())
 }

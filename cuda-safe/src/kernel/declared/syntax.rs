@@ -73,10 +73,13 @@
 /// - **`with(…)`** has further arguments, for the relations and the geometry alone.
 /// - **`where`** has the relations. A call that breaks one is an error that names the kernel, the
 ///   relation and the values, and queues nothing. Their arithmetic [can't overflow](crate::Exact).
+///   They need no casts, since integers of any types mix. Write a literal on the right of `*` or `+`
+///   where a method follows, as in `(n * 2).div_ceil(256)`.
 /// - **`launch`** is the geometry, with any options. A grid with no blocks queues nothing.
 ///
 /// Several declarations can follow each other, with a `;` after each geometry. A crate that has
-/// `#![forbid(unsafe_code)]` can call kernels, but not declare them.
+/// `#![forbid(unsafe_code)]` can call kernels, but not declare them. A `#[cfg]` goes on the whole
+/// call of the macro.
 ///
 /// # Safety
 ///
@@ -84,6 +87,9 @@
 /// for every module that is given to `load`. In each, the kernel keeps the contract of
 /// [`Stream::launch`](crate::Stream::launch): it stays within the slices, and writes only those that
 /// are `&mut`. So a gather clamps its indices, and a signed length needs a relation such as `n >= 0`.
+///
+/// You can rely on this: what a call writes shares no address with its other arguments. The borrow
+/// checker sees to that for slices, and each call checks it for tables and tensor maps.
 #[macro_export]
 macro_rules! kernel {
     () => {};
@@ -144,6 +150,16 @@ macro_rules! __kernel {
             $elem, true, write_if_given, ::core::option::Option<impl $crate::SliceArgMut<$elem>>,
             $($($rest)*)?
         );
+    };
+    ($head:tt $done:tt $name:ident: * $($rest:tt)*) => { $crate::__kernel!(@pointer $name); };
+    ($head:tt $done:tt $name:ident: &$(mut)? DeviceBuffer $($rest:tt)*) => {
+        $crate::__kernel!(@pointer $name);
+    };
+    (@pointer $name:ident) => {
+        ::core::compile_error!(::core::concat!(
+            "declare `", ::core::stringify!($name), "` as `&[T]` or `&mut [T]`: a call then takes any \
+            buffer or view for it"
+        ));
     };
     ($head:tt [$($done:tt)*] $name:ident: $type:ty $(as $cpp:literal)? $(, $($rest:tt)*)?) => {
         $crate::__kernel!($head [$($done)* {

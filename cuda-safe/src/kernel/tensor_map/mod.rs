@@ -70,6 +70,7 @@ macro_rules! map_arguments {
             #[inline]
             fn uses<'a>(&'a self, uses: &mut ArgUses<'a>) {
                 let used = Use::new(&self.resource, Access::$access, (self.address, self.bytes));
+                uses.has_maps = true;
                 uses.add(Use { is_stored: true, ..used });
             }
         }

@@ -103,9 +103,7 @@ impl Outbox {
                     return Err(error);
                 }
             },
-            // Dropped streams leave their blocks behind, and this bounds those.
-            None => (context.wait_for_dropped_blocks())
-                .and_then(|()| obtain(context, BlockKind::OwnSlots, BLOCK))?,
+            None => obtain(context, BlockKind::OwnSlots, BLOCK)?,
         };
         Ok(Batch { block, filled: 0, work: Pending::default() })
     }
