@@ -47,6 +47,7 @@ class Client:
         "import": (c_void_p, c_void_p, c_bool),
         "step": (c_bool, c_void_p, c_ssize_t),
         "read": (c_bool, c_void_p),
+        "operation": (c_bool, c_void_p, c_void_p, c_ssize_t),
         "download": (c_bool, c_void_p, c_size_t),
     }
 
@@ -59,10 +60,10 @@ class Client:
         function = bind(self.library, f"client_{name}", result, c_void_p, *types)
         return lambda *arguments: function(self.handle, *arguments)
 
-    def take(self, tensor, versioned):
+    def take(self, tensor, versioned, stream=None):
         """The consumer's side of the protocol."""
         newest = {"max_version": (1, 3)} if versioned else {}
-        capsule = tensor.__dlpack__(stream=self.stream(), **newest)
+        capsule = tensor.__dlpack__(stream=stream or self.stream(), **newest)
         pointer = open_capsule(capsule, NAMES[versioned])
         taken = require(getattr(self, "import")(pointer, versioned))
         rename_capsule(capsule, USED_NAMES[versioned])
@@ -130,12 +131,37 @@ def we_keep_torchs(client, versioned, _):
     require(all_is_freed(), "PyTorch's deleter wasn't called")
 
 
+def torch_captures_ours(client):
+    def operation(x):
+        # The work goes on PyTorch's own stream, so it has no other to order.
+        y, ours = torch.empty_like(x), torch.cuda.current_stream().cuda_stream or 1
+        require(client.operation(client.take(y, True, -1), client.take(x, True, -1), ours))
+        return y
+
+    x, graph = counting("cuda"), torch.cuda.CUDAGraph()
+    require(torch.equal(operation(x).cpu(), counting("cpu") * 3 + 1), "the plain call is wrong")
+    with torch.cuda.graph(graph):
+        y = operation(x + 2) - 1
+    for turn in range(1, 4):
+        x += 1
+        graph.replay()
+        require(client.drop_and_overwrite(LEN))
+        require(torch.equal(y.cpu(), (counting("cpu") + turn + 2) * 3), "a replay is wrong")
+    require(client.used_bytes() > 0, "the graph doesn't hold our memory")
+    del graph, x, y
+    require(soon(lambda: client.used_bytes() == 0), "our memory outlived the graph")
+
+
 def all_is_freed():
-    """Whether PyTorch holds nothing, once our thread has had time to call its deleters."""
+    return soon(lambda: torch.cuda.memory_allocated() == 0)
+
+
+def soon(condition):
+    """Whether it holds once our thread has had time to call its deleters."""
     deadline = time.monotonic() + 10
-    while torch.cuda.memory_allocated() and time.monotonic() < deadline:
+    while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
-    return torch.cuda.memory_allocated() == 0
+    return condition()
 
 
 def main():
@@ -151,6 +177,8 @@ def main():
                 with torch.cuda.stream(stream):
                     case(client, versioned, is_warm)
             print(f"ok: {case.__name__.replace('_', ' ')}, on {name}")
+    torch_captures_ours(client)
+    print("ok: torch captures ours")
 
 
 if __name__ == "__main__":

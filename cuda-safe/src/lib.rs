@@ -125,12 +125,16 @@ pub use kernel::{Exact, SignatureCheck, SliceArg, SliceArgMut};
 pub use kernel::{
     Interleave, L2Promotion, Swizzle, TensorElement, TensorMap, TensorMapBuilder, TensorMapMut,
 };
+#[cfg(unix)]
+pub use memory::ImportedPool;
 pub use memory::{
     Advice, Buffer, BufferMut, ChunksMut, CopyBatch, CopySource, CopyTarget, DeviceBuffer,
-    Location, ManagedBuffer, MemoryPool, Part, PinnedBuffer, ReadGuard, SharedSlice, Staging, View,
-    ViewMut, WriteGuard, named as copy,
+    IpcBuffer, Location, ManagedBuffer, MemoryPool, Part, PinnedBuffer, ReadGuard, SharedSlice,
+    Staging, View, ViewMut, WriteGuard, named as copy,
 };
 pub use memory::{ArgUses, ArgValue, KernelArg};
+#[cfg(feature = "nvtx")]
+pub use nvtx;
 pub use order::Use;
 pub use runtime::{DriverVersion, driver_function, driver_version, init};
 pub use stream::{Completion, Event, Stream};

@@ -18,6 +18,7 @@ typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
+typedef struct CUuserObject_st *CUuserObject;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUlib_st *CUlibrary;
@@ -330,6 +331,14 @@ typedef enum CUstreamCaptureStatus {
 typedef enum CUstreamUpdateCaptureDependencies_flags {
     CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1,
 } CUstreamUpdateCaptureDependencies_flags;
+
+typedef enum CUipcMem_flags {
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
+} CUipcMem_flags;
+
+typedef enum CUuserObject_flags {
+    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+} CUuserObject_flags;
 
 typedef enum CUjit_option {
     CU_JIT_MAX_REGISTERS = 0,
@@ -665,6 +674,14 @@ typedef struct CUipcEventHandle {
     char reserved[64];
 } CUipcEventHandle;
 
+typedef struct CUipcMemHandle {
+    char reserved[64];
+} CUipcMemHandle;
+
+typedef struct CUmemPoolPtrExportData {
+    unsigned char reserved[64];
+} CUmemPoolPtrExportData;
+
 typedef struct CUmemFabricHandle {
     unsigned char data[64];
 } CUmemFabricHandle;
@@ -890,6 +907,10 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 4.0 */ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer);
 /** 8.0 */ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice from, CUdevice to);
 /** 4.0 */ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
+/** 11.2 */ CUresult cuMemPoolExportToShareableHandle(void *shared, CUmemoryPool pool, CUmemAllocationHandleType type, unsigned long long flags);
+/** 11.2 */ CUresult cuMemPoolImportFromShareableHandle(CUmemoryPool *pool, void *shared, CUmemAllocationHandleType type, unsigned long long flags);
+/** 11.2 */ CUresult cuMemPoolExportPointer(CUmemPoolPtrExportData *data, CUdeviceptr address);
+/** 11.2 */ CUresult cuMemPoolImportPointer(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *data);
 /** 11.2 */ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, size_t count);
 /** 4.0 */ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes, CUstream stream);
 
@@ -921,8 +942,12 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 2.0 */ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 /** 4.1 */ CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event);
 /** 4.1 */ CUresult cuIpcOpenEventHandle(CUevent *event, CUipcEventHandle handle);
+/** 4.1 */ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
+/** 11.0 */ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+/** 4.1 */ CUresult cuIpcCloseMemHandle(CUdeviceptr address);
 
 /** 3.2 */ CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
+/** 3.2 */ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address);
 /** 3.2 */ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
 /** 3.2 */ CUresult cuMemFree_v2(CUdeviceptr address);
 /** 2.2 */ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags);
@@ -1034,6 +1059,9 @@ typedef struct CUDA_HOST_NODE_PARAMS {
 /** 10.0 */ CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_MEMCPY3D *copy, CUcontext context);
 /** 10.0 */ CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_MEMSET_NODE_PARAMS *fill, CUcontext context);
 /** 10.0 */ CUresult cuGraphAddHostNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, const CUDA_HOST_NODE_PARAMS *call);
+/** 11.3 */ CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, unsigned references, unsigned flags);
+/** 11.3 */ CUresult cuUserObjectRelease(CUuserObject object, unsigned references);
+/** 11.3 */ CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned references, unsigned flags);
 /** 10.0 */ CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, CUgraph child);
 /** 10.0 */ CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count);
 /** 12.2 */ CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count, CUgraphNodeParams *described);

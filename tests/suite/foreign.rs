@@ -18,6 +18,8 @@ pub fn tests() -> Vec<Test> {
         case!(overlapping_copies_are_refused),
         case!(enqueued_work_is_ordered_even_if_it_panics),
         case!(enqueued_work_cannot_call_back_in_but_can_drop),
+        case!(joining_is_plain_work_without_a_capture_and_a_refusal_adds_no_node),
+        case!(another_library_s_graph_runs_our_work_in_order_and_keeps_its_memory),
         case!(a_capturing_borrowed_stream_is_refused_and_nothing_changes),
         case!(housekeeping_does_not_ruin_a_foreign_capture),
     ]
@@ -198,4 +200,59 @@ fn housekeeping_does_not_ruin_a_foreign_capture() -> Outcome {
     under_capture(&rig.ctx, |_| {
         chores().and(thread::scope(|scope| scope.spawn(chores).join().unwrap()))
     })
+}
+
+fn joining_is_plain_work_without_a_capture_and_a_refusal_adds_no_node() -> Outcome {
+    let rig = Rig::new()?;
+    let (mut x, raw) = (rig.filled(0, 4)?, foreign_stream(&rig.ctx)?);
+    unsafe { Stream::borrow_raw(&rig.ctx, raw)?.join_capture(|s| s.fill(&mut x, 1)) }?;
+    assert_eq!(x.to_vec()?, [1; 4]);
+    raw!(cuStreamDestroy_v2(raw))?;
+    let (table, event) = (cuda_safe::PointerTable::<u32>::new(&rig.a, 1)?, Event::new(&rig.ctx)?);
+    let (follow, code) = (rig.module.get_function("follow")?, ErrorCode::StreamCaptureUnsupported);
+    under_capture(&rig.ctx, |raw| unsafe {
+        let theirs = Stream::borrow_raw(&rig.ctx, raw)?;
+        let launch = |s: &Stream| s.launch(&follow, Launch::new(1, 1), (&table, &mut x));
+        fails(theirs.join_capture(launch), code, &["pointer table"]);
+        fails(theirs.join_capture(|s| s.wait(&event)), code, &["event"]);
+        fails(theirs.join_capture(|s| s.synchronize()), code, &[]);
+        Ok(())
+    })
+}
+
+fn another_library_s_graph_runs_our_work_in_order_and_keeps_its_memory() -> Outcome {
+    needs(!on_simulator(), "user objects, which the simulator lacks")?;
+    let rig = Rig::new()?;
+    let (raw, mut out) = (foreign_stream(&rig.ctx)?, rig.filled(0, 2)?);
+    let theirs = unsafe { Stream::borrow_raw(&rig.ctx, raw) }?;
+    let used = || rig.ctx.trim().and_then(|()| rig.ctx.pool_usage()).unwrap().used;
+    let (before, mut x) = (used(), rig.filled(0, 1)?);
+    let (mut graph, mut exec, _stall) = (ptr::null_mut(), ptr::null_mut(), rig.stall(&rig.a)?);
+    rig.a.fill(&mut x, 7)?;
+
+    raw!(cuStreamBeginCapture_v2(raw, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL))?;
+    raw!(cuMemsetD32Async(out.as_raw(), 1, 2, raw))?;
+    let work = |s: &Stream| {
+        let mut temporary = DeviceBuffer::alloc(s, MIB)?;
+        s.copy(&mut temporary.slice_mut(..1)?, &x)?;
+        rig.affine(s, &temporary.slice(..1)?, &mut out.slice_mut(..1)?, (2, 1))
+    };
+    unsafe { theirs.join_capture(work) }?;
+    raw!(cuMemcpyDtoDAsync_v2(out.as_raw() + 4, out.as_raw(), 4, raw))?;
+    raw!(cuStreamEndCapture(raw, &mut graph))?;
+    raw!(cuGraphInstantiateWithFlags(&mut exec, graph, 0))?;
+    raw!(cuGraphDestroy(graph))?;
+    drop(x);
+    assert!(used() > before);
+
+    let stall = rig.stall(&theirs)?;
+    raw!(cuGraphLaunch(exec, raw))?;
+    raw!(cuGraphExecDestroy(exec))?;
+    unsafe { theirs.enqueue(&[Use::write(&mut out)], |_| ()) }?;
+    // This would get the memory of `x`, if that had been freed.
+    let others = (0..8).map(|_| rig.filled(0, 1)).collect::<CudaResult<Vec<_>>>()?;
+    assert_eq!(out.to_vec()?, [15, 15]);
+    drop((others, stall, theirs));
+    assert!(comes_about(|| used() == before));
+    Ok(raw!(cuStreamDestroy_v2(raw))?)
 }

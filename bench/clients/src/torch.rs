@@ -160,6 +160,31 @@ pub extern "C" fn client_read(client: &mut Client, tensor: Box<Import>) -> bool 
     report(read).is_some()
 }
 
+/// Sets `to = from * 3 + 1` through a buffer of ours, on PyTorch's stream, which it may be capturing.
+///
+/// # Safety
+///
+/// `theirs` is that stream, and it has all the work on both tensors.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn client_operation(
+    client: &Client,
+    mut to: Box<Import>,
+    from: Box<Import>,
+    theirs: isize,
+) -> bool {
+    let work = |stream: &Stream| {
+        let mut to = to.view_mut::<i32>()?.into_cast::<u32>()?;
+        let mut stepped = DeviceBuffer::alloc(stream, to.len())?;
+        client.work.step(stream, &mut stepped, &from.view::<i32>()?.into_cast::<u32>()?)?;
+        anyhow::Ok(stream.copy(&mut to, &stepped)?)
+    };
+    // SAFETY: the caller vouches for the stream and for the order.
+    report(|| unsafe {
+        dlpack::consumer_stream(&client.work.ctx, Some(theirs))?.join_capture(work)
+    })
+    .is_some()
+}
+
 /// Downloads its buffer.
 ///
 /// # Safety

@@ -102,7 +102,8 @@ impl Context {
             return Ok(pool.as_ref());
         }
         let supported = self.device().attribute(DeviceAttribute::MemoryPoolsSupported)? != 0;
-        let pool = supported.then(|| RawPool::new(self.raw())).transpose()?;
+        let private = cuda_sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE;
+        let pool = supported.then(|| RawPool::new(self.raw(), private)).transpose()?;
         Ok(self.0.pool.get_or_init(|| pool).as_ref())
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cuda_sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType, CUmemPool_attribute,
-    CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationHandleType, CUmemAllocationType,
+    CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps, CUmemoryPool,
 };
 
 use super::{Context, Peers, RawContext};
@@ -42,9 +42,13 @@ pub(crate) struct RawPool {
 impl RawPool {
     /// A pool that keeps what is freed. The driver's default gives it back at each sync, which
     /// makes the next allocation fifty times dearer.
-    pub(crate) fn new(context: &Arc<RawContext>) -> CudaResult<Arc<Self>> {
+    pub(crate) fn new(
+        context: &Arc<RawContext>,
+        handles: CUmemAllocationHandleType,
+    ) -> CudaResult<Arc<Self>> {
         let properties = CUmemPoolProps {
             allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: handles,
             location: context.device.location(),
             ..Default::default()
         };

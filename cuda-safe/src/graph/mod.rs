@@ -4,6 +4,7 @@ mod builder;
 mod capture;
 mod condition;
 mod exec;
+mod foreign;
 mod hazards;
 mod node;
 mod plan;

@@ -115,6 +115,12 @@ impl<T: Pod> DeviceBuffer<T> {
         moved?.hand_over()
     }
 
+    /// The caller's pool that its memory came from, if any.
+    #[cfg(unix)]
+    pub(super) fn pool(&self) -> Option<&MemoryPool> {
+        (&*self.resource as &dyn Any).downcast_ref::<Allocation>()?.pool()
+    }
+
     /// Whether the driver's allocator gave its memory, and not a capture.
     fn is_ordinary(&self) -> bool {
         (&*self.resource as &dyn Any).is::<Allocation>()

@@ -7,12 +7,15 @@ mod copy;
 mod device;
 mod fill;
 mod guard;
+mod ipc;
 mod managed;
 mod parts;
 mod pinned;
 mod span;
 mod view;
 
+#[cfg(unix)]
+pub use alloc::ImportedPool;
 pub use alloc::MemoryPool;
 pub use argument::{ArgUses, ArgValue, KernelArg};
 pub(crate) use argument::{Itself, buffer_argument};
@@ -23,6 +26,7 @@ pub use copy::{CopyBatch, CopySource, CopyTarget, Staging, named};
 pub use device::DeviceBuffer;
 pub(crate) use fill::fill_pattern;
 pub use guard::{ReadGuard, WriteGuard};
+pub use ipc::IpcBuffer;
 pub use managed::{Advice, Location, ManagedBuffer};
 pub use parts::{ChunksMut, Part, SharedSlice};
 pub use pinned::PinnedBuffer;

@@ -193,10 +193,18 @@ impl Queue {
     /// Work that someone else's graph swallowed would run later, unseen by the records.
     #[inline]
     pub(super) fn ensure_no_foreign_capture(&self, driver: &Driver) -> CudaResult<()> {
-        if !self.timeline.is_owned() && !self.is_captured() && self.driver_is_capturing(driver)? {
-            refuse!(StreamCaptureUnsupported, "the owner of this borrowed stream is capturing it");
+        if self.has_foreign_capture(driver)? {
+            refuse!(
+                StreamCaptureUnsupported,
+                "the owner of this borrowed stream is capturing it: use `join_capture`"
+            );
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn has_foreign_capture(&self, driver: &Driver) -> CudaResult<bool> {
+        Ok(!self.timeline.is_owned() && !self.is_captured() && self.driver_is_capturing(driver)?)
     }
 
     #[inline(never)]

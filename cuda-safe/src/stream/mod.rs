@@ -5,6 +5,8 @@ mod completion;
 mod event;
 mod host;
 mod internal;
+#[cfg(feature = "nvtx")]
+mod names;
 mod polling;
 
 use std::ops::RangeInclusive;

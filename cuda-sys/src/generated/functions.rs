@@ -141,6 +141,31 @@ unsafe extern "C" {
         flags: ::core::ffi::c_uint,
     ) -> CUresult;
     /// 11.2
+    pub fn cuMemPoolExportToShareableHandle(
+        shared: *mut ::core::ffi::c_void,
+        pool: CUmemoryPool,
+        type_: CUmemAllocationHandleType,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult;
+    /// 11.2
+    pub fn cuMemPoolImportFromShareableHandle(
+        pool: *mut CUmemoryPool,
+        shared: *mut ::core::ffi::c_void,
+        type_: CUmemAllocationHandleType,
+        flags: ::core::ffi::c_ulonglong,
+    ) -> CUresult;
+    /// 11.2
+    pub fn cuMemPoolExportPointer(
+        data: *mut CUmemPoolPtrExportData,
+        address: CUdeviceptr,
+    ) -> CUresult;
+    /// 11.2
+    pub fn cuMemPoolImportPointer(
+        address: *mut CUdeviceptr,
+        pool: CUmemoryPool,
+        data: *mut CUmemPoolPtrExportData,
+    ) -> CUresult;
+    /// 11.2
     pub fn cuMemPoolSetAccess(
         pool: CUmemoryPool,
         grants: *const CUmemAccessDesc,
@@ -274,8 +299,27 @@ unsafe extern "C" {
         event: *mut CUevent,
         handle: CUipcEventHandle,
     ) -> CUresult;
+    /// 4.1
+    pub fn cuIpcGetMemHandle(
+        handle: *mut CUipcMemHandle,
+        address: CUdeviceptr,
+    ) -> CUresult;
+    /// 11.0
+    pub fn cuIpcOpenMemHandle_v2(
+        address: *mut CUdeviceptr,
+        handle: CUipcMemHandle,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult;
+    /// 4.1
+    pub fn cuIpcCloseMemHandle(address: CUdeviceptr) -> CUresult;
     /// 3.2
     pub fn cuMemGetInfo_v2(free_bytes: *mut usize, total_bytes: *mut usize) -> CUresult;
+    /// 3.2
+    pub fn cuMemGetAddressRange_v2(
+        start: *mut CUdeviceptr,
+        bytes: *mut usize,
+        address: CUdeviceptr,
+    ) -> CUresult;
     /// 3.2
     pub fn cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize) -> CUresult;
     /// 3.2
@@ -870,6 +914,26 @@ unsafe extern "C" {
         after: *const CUgraphNode,
         count: usize,
         call: *const CUDA_HOST_NODE_PARAMS,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuUserObjectCreate(
+        object: *mut CUuserObject,
+        data: *mut ::core::ffi::c_void,
+        destroy: CUhostFn,
+        references: ::core::ffi::c_uint,
+        flags: ::core::ffi::c_uint,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuUserObjectRelease(
+        object: CUuserObject,
+        references: ::core::ffi::c_uint,
+    ) -> CUresult;
+    /// 11.3
+    pub fn cuGraphRetainUserObject(
+        graph: CUgraph,
+        object: CUuserObject,
+        references: ::core::ffi::c_uint,
+        flags: ::core::ffi::c_uint,
     ) -> CUresult;
     /// 10.0
     pub fn cuGraphAddChildGraphNode(

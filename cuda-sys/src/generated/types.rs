@@ -48,6 +48,12 @@ pub struct CUevent_st {
 pub type CUevent = *mut CUevent_st;
 #[repr(C)]
 #[derive(Debug)]
+pub struct CUuserObject_st {
+    _unused: [u8; 0],
+}
+pub type CUuserObject = *mut CUuserObject_st;
+#[repr(C)]
+#[derive(Debug)]
 pub struct CUmod_st {
     _unused: [u8; 0],
 }
@@ -621,6 +627,20 @@ impl CUstreamUpdateCaptureDependencies_flags {
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct CUstreamUpdateCaptureDependencies_flags(pub ::core::ffi::c_uint);
+impl CUipcMem_flags {
+    pub const CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: CUipcMem_flags = CUipcMem_flags(1);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUipcMem_flags(pub ::core::ffi::c_uint);
+impl CUuserObject_flags {
+    pub const CU_USER_OBJECT_NO_DESTRUCTOR_SYNC: CUuserObject_flags = CUuserObject_flags(
+        1,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct CUuserObject_flags(pub ::core::ffi::c_uint);
 impl CUjit_option {
     pub const CU_JIT_MAX_REGISTERS: CUjit_option = CUjit_option(0);
     pub const CU_JIT_INFO_LOG_BUFFER: CUjit_option = CUjit_option(3);
@@ -1478,6 +1498,54 @@ const _: () = {
     ][::core::mem::offset_of!(CUipcEventHandle, reserved) - 0usize];
 };
 impl Default for CUipcEventHandle {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUipcMemHandle {
+    pub reserved: [::core::ffi::c_char; 64usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    ["Size of CUipcMemHandle"][::core::mem::size_of::<CUipcMemHandle>() - 64usize];
+    ["Alignment of CUipcMemHandle"][::core::mem::align_of::<CUipcMemHandle>() - 1usize];
+    [
+        "Offset of field: CUipcMemHandle::reserved",
+    ][::core::mem::offset_of!(CUipcMemHandle, reserved) - 0usize];
+};
+impl Default for CUipcMemHandle {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct CUmemPoolPtrExportData {
+    pub reserved: [::core::ffi::c_uchar; 64usize],
+}
+#[allow(clippy::unnecessary_operation, clippy::identity_op)]
+const _: () = {
+    [
+        "Size of CUmemPoolPtrExportData",
+    ][::core::mem::size_of::<CUmemPoolPtrExportData>() - 64usize];
+    [
+        "Alignment of CUmemPoolPtrExportData",
+    ][::core::mem::align_of::<CUmemPoolPtrExportData>() - 1usize];
+    [
+        "Offset of field: CUmemPoolPtrExportData::reserved",
+    ][::core::mem::offset_of!(CUmemPoolPtrExportData, reserved) - 0usize];
+};
+impl Default for CUmemPoolPtrExportData {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

@@ -3,13 +3,9 @@
 //! The condition's node is ordered with every other step, so the work in it needs no edges.
 
 use std::any::Any;
-use std::{mem, ptr, slice};
+use std::{mem, ptr};
 
-use cuda_sys::{
-    CUgraph, CUgraphNode, CUstreamCaptureStatus, CUstreamUpdateCaptureDependencies_flags, Driver,
-};
-
-use super::{RELAXED, State, Step};
+use super::{RELAXED, State, Step, append, position};
 use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
 use crate::graph::Claim;
 use crate::graph::condition::Condition;
@@ -59,15 +55,14 @@ pub(in crate::graph) fn conditional(
     let unfinished = Unfinished(with_state(|state| Ok(state.bodies.len()))?);
     condition.set(stream, handle)?;
     with_state(|state| {
-        let (raw, mut body) = (stream.as_raw(), ptr::null_mut());
+        let mut body = ptr::null_mut();
         let barrier = vec![Claim::of_anything(Access::Write)];
         // SAFETY: the graph is this thread's capture, and the stream is alive.
         let step = state.step(stream, (&[], barrier, None), &mut |driver| unsafe {
             let (graph, after) = position(driver, stream)?;
-            let mut node;
+            let node;
             (node, body) = condition.add_node(driver, (graph, &after), handle)?;
-            let set = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
-            call!(driver.cuStreamUpdateCaptureDependencies(raw, &mut node, 1, set.0))
+            append(driver, stream, node)
         })?;
         let (driver, raw) = (stream.context().raw().enter_relaxed()?, inside.as_raw());
         // SAFETY: the body is empty, and `end_bodies` ends its capture.
@@ -98,28 +93,6 @@ fn with_state<R>(work: impl FnOnce(&mut State) -> CudaResult<R>) -> CudaResult<R
     let lost = || Err(CudaError::new(ErrorCode::IllegalState, "the capture's state is lost"));
     if_capturing(|capture| (capture as &mut dyn Any).downcast_mut().map_or_else(lost, work))
         .unwrap_or_else(lost)
-}
-
-/// The graph that a stream is being captured into, and the nodes that its next one will follow.
-fn position(driver: &Driver, stream: &Stream) -> CudaResult<(CUgraph, Vec<CUgraphNode>)> {
-    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    let (mut id, mut graph, mut nodes, mut count) = (0, ptr::null_mut(), ptr::null(), 0);
-    let raw = stream.as_raw();
-    // SAFETY: the call writes these five values. The list is good until the stream's next call.
-    unsafe {
-        call!(driver.cuStreamGetCaptureInfo_v2(
-            raw,
-            &mut status,
-            &mut id,
-            &mut graph,
-            &mut nodes,
-            &mut count
-        ))?;
-        Ok((
-            graph,
-            if count == 0 { Vec::new() } else { slice::from_raw_parts(nodes, count).to_vec() },
-        ))
-    }
 }
 
 impl State {

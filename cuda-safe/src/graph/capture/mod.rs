@@ -4,6 +4,7 @@
 //! when the graph is replayed.
 
 mod body;
+mod position;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use cuda_sys::{CUdeviceptr, CUevent, CUevent_record_flags, CUstreamCaptureMode, 
 
 use self::body::Body;
 pub(super) use self::body::{conditional, ensure_takes_a_condition};
+pub(super) use self::position::{append, position};
 use super::temporaries::Arena;
 use super::{Claim, Graph, GraphId, Hazards, Parts, RawGraph, Steps, Temporaries};
 use crate::context::{Context, RawEvent};

@@ -61,8 +61,8 @@ impl Frees {
     }
 
     /// Those of a new pool in the same context.
-    pub(super) fn sibling(&self, context: &Context) -> CudaResult<Arc<Self>> {
-        Ok(Self::new(context, RawPool::new(context.raw())?, Arc::clone(&self.idle)))
+    pub(super) fn sibling(&self, context: &Context, pool: Arc<RawPool>) -> Arc<Self> {
+        Self::new(context, pool, Arc::clone(&self.idle))
     }
 
     /// One attempt at new memory, and the work after which it is ready.

@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use cuda_sys::CUmemoryPool;
+use cuda_sys::{CUmemAllocationHandleType, CUmemoryPool};
 
 use super::frees::Frees;
-use crate::context::{Cache, Context, Cost, Patience, PoolUsage, Release};
+use crate::context::{Cache, Context, Cost, Patience, PoolUsage, RawPool, Release};
 use crate::error::{CudaResult, refuse};
 use crate::runtime::{ensure_usable, when_allowed};
 use crate::util::lock;
@@ -45,9 +45,16 @@ impl MemoryPool {
     /// A pool with no limit, which keeps what is freed. Some virtual GPUs can't have one.
     #[doc(alias = "cuMemPoolCreate")]
     pub fn new(context: &Context) -> CudaResult<Self> {
+        Self::with_handles(context, CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE)
+    }
+
+    pub(super) fn with_handles(
+        context: &Context,
+        handles: CUmemAllocationHandleType,
+    ) -> CudaResult<Self> {
         let (limit, charged) = (AtomicUsize::new(usize::MAX), AtomicUsize::new(0));
         ensure_usable()?;
-        let frees = Frees::of(context)?.sibling(context)?;
+        let frees = Frees::of(context)?.sibling(context, RawPool::new(context.raw(), handles)?);
         Ok(Self(Arc::new(Shared { frees, limit, charged, context: context.clone() })))
     }
 

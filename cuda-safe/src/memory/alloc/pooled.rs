@@ -96,6 +96,12 @@ impl Allocation {
         Self { context, record, address, origin, home, charge: None, _entry }
     }
 
+    /// The caller's pool that it came from, if any.
+    #[cfg(unix)]
+    pub(in crate::memory) fn pool(&self) -> Option<&MemoryPool> {
+        self.charge.as_ref().map(|charge| &charge.pool)
+    }
+
     /// Whether work in `context` can reach it.
     #[inline]
     pub(in crate::memory) fn is_open_to(&self, context: &Context) -> bool {
