@@ -36,7 +36,8 @@ impl<'a, T: BlasElement> Epilogue<'a, T> {
         Self { residual: Some(residual.as_view()), ..self }
     }
 
-    /// Ends with [`Activation::Relu`] or, in a product only, [`Activation::GeluTanh`].
+    /// Ends with this function. A convolution takes only [`Activation::Relu`]. In a product, all but
+    /// [`Activation::GeluTanh`] cost a second pass over the output.
     pub fn activation(self, activation: Activation) -> Self {
         Self { activation: Some(activation), ..self }
     }

@@ -6,6 +6,7 @@ use cuda_sys::cudnn::cudnnHandle_t;
 
 use super::cudnn::Cudnn;
 use super::error::invalid;
+use super::workspace::Workspaces;
 use super::{BlasHandle, DnnResult};
 use crate::context::Context;
 use crate::device::SmVersion;
@@ -17,8 +18,7 @@ use crate::stream::Stream;
 /// A stream, with cuBLASLt, cuDNN, their plans and workspace, and a kernel cache.
 ///
 /// Making one loads no library. Dropping it doesn't wait: queued work and graphs keep what they
-/// need. One handle's operations take turns, on whichever streams and in whichever graphs they are;
-/// for work that overlaps, use several handles.
+/// need. Operations on different streams, or in different graphs, overlap where their buffers allow.
 ///
 /// It can move to another thread, but can't be shared:
 ///
@@ -28,11 +28,10 @@ use crate::stream::Stream;
 /// }
 /// ```
 pub struct DnnHandle {
-    /// It has the stream, the workspace and the settings.
+    /// It has the stream, the workspaces, the settings and our kernels.
     pub(super) blas: BlasHandle,
     pub(super) cudnn: Cudnn,
     sm_version: SmVersion,
-    ptx_cache: PtxCache,
 }
 
 impl DnnHandle {
@@ -47,7 +46,6 @@ impl DnnHandle {
             blas: BlasHandle::new(stream.clone()),
             cudnn: Cudnn::new(),
             sm_version: stream.context().device().compute_capability()?,
-            ptx_cache: PtxCache::new(),
         })
     }
 
@@ -88,28 +86,29 @@ impl DnnHandle {
         self.sm_version
     }
 
-    /// A cache for kernels of your own. At first it is [`PtxCache::new`].
+    /// The cache for its own kernels, and for yours. At first it is [`PtxCache::new`].
     pub fn ptx_cache(&self) -> &PtxCache {
-        &self.ptx_cache
+        &self.blas.kernels.cache
     }
 
     /// Replaces the [`ptx_cache`](Self::ptx_cache).
     pub fn set_ptx_cache(&mut self, cache: PtxCache) {
-        self.ptx_cache = cache;
+        self.blas.kernels.cache = cache;
     }
 
-    /// The libraries' scratch memory, if there is any yet. Each operation may overwrite it.
+    /// The libraries' scratch memory, if there is any yet. Each stream has its own, and this is the
+    /// one that was used last. Each operation may overwrite it.
     pub fn workspace(&self) -> Option<View<'_, u8>> {
-        self.blas.queue.workspace.as_ref().map(Buffer::as_view)
+        self.blas.queue.workspaces.latest().map(Buffer::as_view)
     }
 
     /// The [`workspace`](Self::workspace), for kernels of your own to use between operations.
     pub fn workspace_mut(&mut self) -> Option<ViewMut<'_, u8>> {
-        self.blas.queue.workspace.as_mut().map(BufferMut::as_view_mut)
+        self.blas.queue.workspaces.latest_mut().map(BufferMut::as_view_mut)
     }
 
-    /// Makes the workspace at least this large, whatever the limit. If it grows, its contents are
-    /// lost. Zero is refused.
+    /// Makes the workspace at least this large, now and on other streams, whatever the limit. If it
+    /// grows, its contents are lost. Zero is refused.
     pub fn set_workspace(&mut self, bytes: usize) -> DnnResult<()> {
         if bytes == 0 {
             invalid!("a workspace can't have zero bytes: `clear_workspace` frees it");
@@ -117,15 +116,17 @@ impl DnnHandle {
         Ok(self.blas.queue.grow_workspace(bytes)?)
     }
 
-    /// Frees the workspace, after the work that uses it. The next operation to need one makes it.
+    /// Frees the workspaces, after the work that uses them. The next operation to need one makes it.
     pub fn clear_workspace(&mut self) {
-        self.blas.queue.workspace = None;
+        self.blas.queue.workspaces = Workspaces::default();
     }
 
     /// Rules out the plans that need more workspace than this, and forgets those that are cached.
+    /// It also bounds the streams' workspaces together: beyond it they share, and so take turns.
     /// The default is 256 MiB.
     pub fn set_workspace_limit(&mut self, bytes: usize) {
         self.blas.queue.workspace_limit = bytes;
+        self.blas.queue.workspaces.shrink_to(bytes);
         self.shrink_plans(0);
     }
 

@@ -1,4 +1,4 @@
-//! Matrix products on cuBLASLt, and convolution, pooling, softmax and activations on cuDNN.
+//! The operations of neural networks, on cuBLASLt, cuDNN and a few short kernels of our own.
 //!
 //! ```no_run
 //! use cuda_safe::dnn::{Activation, Conv2d, DnnHandle, Epilogue, Layout, f16};
@@ -23,32 +23,43 @@
 
 mod activation;
 mod blas;
+mod cast;
 mod conv;
 mod cudnn;
 mod element;
 mod epilogue;
 mod error;
 mod handle;
-mod maxima;
+mod indexed;
+mod kernels;
+mod norm;
+mod operand;
 mod owned;
 mod plan;
 mod pool;
 mod queue;
 mod realign;
+mod rotary;
 mod shape;
 mod softmax;
 mod status;
 mod tune;
+mod workspace;
 
-pub use activation::Activation;
-pub use blas::{BlasHandle, Gemm, Order};
+pub use activation::{Activation, Gated};
+pub use blas::{BlasHandle, Gemm, Order, Scales};
+pub use cast::Scaling;
 pub use conv::Conv2d;
-pub use element::{BlasElement, DnnElement};
+pub use element::{BlasElement, CastElement, DnnElement, Fp8Element};
 pub use epilogue::Epilogue;
 pub use error::{DnnError, DnnResult};
+pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 pub use handle::DnnHandle;
+pub use indexed::IndexedRows;
+pub use norm::{Norm, NormTerms};
 pub use pool::{Pool2d, Pooling};
+pub use rotary::{Rotary, RotaryLayout};
 pub use shape::Layout;
 pub use softmax::Softmax;
 pub use status::{BlasStatus, CudnnStatus};

@@ -1,12 +1,20 @@
 //! Two-dimensional pooling.
 
 use super::cudnn::Operation;
-use super::element::Type;
 use super::error::invalid;
+use super::kernels::{POOL, packed};
+use super::operand::check_len;
 use super::plan::Operands;
 use super::shape::{Dense, MAX, NCHW, Window};
 use super::{BlasHandle, DnnElement, DnnHandle, DnnResult, Layout};
+use crate::kernel::Launch;
 use crate::memory::{Buffer, BufferMut};
+use crate::order::Use;
+
+/// Of each block of our kernel.
+const THREADS: usize = 256;
+/// Our kernel gives a window several threads until a launch has about this many.
+const BUSY_THREADS: usize = 1 << 17;
 
 /// What a [`Pool2d`] makes of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,8 +63,7 @@ impl Pool2d {
         Self { window: Window { padding, ..self.window }, ..self }
     }
 
-    /// The layout of the input and the output. For NHWC, and for an input of 1 × 1, cuDNN compiles
-    /// a kernel with NVRTC.
+    /// The layout of the input and the output. NHWC, and an input of 1 × 1, need NVRTC.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
     }
@@ -64,8 +71,8 @@ impl Pool2d {
     /// `[batch, channels, height, width]`, rounded down, or what is wrong with the pooling.
     pub fn output_shape(&self) -> DnnResult<[usize; 4]> {
         let [batch, channels, height, width] = self.input;
-        Dense("input", NCHW, self.input).count()?;
-        let [height, width] = self.window.places([height, width])?;
+        count("input", self.input)?;
+        let [height, width] = self.places([height, width])?;
         for (axis, name) in NCHW[2..].iter().enumerate() {
             let (padding, size) = (self.window.padding[axis], self.window.size[axis]);
             if padding >= size {
@@ -79,11 +86,11 @@ impl Pool2d {
             invalid!("an input whose height and width are 1 can give a larger output only in NHWC");
         }
         let output = [batch, channels, height, width];
-        Dense("output", NCHW, output).count()?;
+        count("output", output)?;
         // cuDNN's kernel multiplies these in 32 bits, and after an overflow leaves outputs unwritten.
-        let (window, plane) = (self.window.size[1], height * width);
+        let (window, plane) = (self.window.size[1], height.saturating_mul(width));
         let most = MAX / window.min(512);
-        if self.described_layout() == Layout::Nchw && plane > most {
+        if self.described_layout() == Layout::Nchw && !self.input.contains(&0) && plane > most {
             invalid!(
                 "the output has {height} × {width} elements for each channel, and with a window's \
                  width of {window} cuDNN can give {most}: pool the image in parts"
@@ -92,17 +99,17 @@ impl Pool2d {
         Ok(output)
     }
 
-    /// The engine for a lone pooling in NHWC takes `bf16` for `f32`, and writes beyond the output. It
-    /// also faults if the window's width overflows a byte, or if its product with an image's outputs
-    /// overflows 32 bits.
-    pub(super) fn defeats_usual_engine(&self, element: Type, output: [usize; 4]) -> bool {
-        let width = self.window.size[1];
-        let overflows =
-            width > u8::MAX.into() || output[1..].iter().product::<usize>() > MAX / width;
-        self.described_layout() == Layout::Nhwc && (element == Type::Bf16 || overflows)
+    /// The output's height and width. An input with no rows or columns has places only in its padding.
+    fn places(&self, image: [usize; 2]) -> DnnResult<[usize; 2]> {
+        let Window { size, padding, .. } = self.window;
+        let is_void =
+            [0, 1].map(|i| image[i] == 0 && padding[i].saturating_mul(2) < size[i].max(1));
+        let places =
+            self.window.places([0, 1].map(|i| if is_void[i] { size[i] } else { image[i] }))?;
+        Ok([0, 1].map(|i| if is_void[i] { 0 } else { places[i] }))
     }
 
-    /// Where the layouts coincide, cuDNN has engines for only one description.
+    /// Where the layouts coincide, cuDNN has precompiled engines only for one channel.
     pub(super) fn described_layout(&self) -> Layout {
         match self.input {
             [_, _, 1, 1] => Layout::Nhwc,
@@ -112,8 +119,16 @@ impl Pool2d {
     }
 }
 
+/// The elements of images, any of whose dimensions may be zero.
+fn count(operand: &'static str, shape: [usize; 4]) -> DnnResult<usize> {
+    if shape.contains(&0) && shape.iter().all(|&size| size <= MAX) {
+        return Ok(0);
+    }
+    Dense(operand, NCHW, shape).count()
+}
+
 impl DnnHandle {
-    /// Queues a pooling.
+    /// Queues a pooling. A window of padding alone gives −∞, 0 or NaN, in the order of [`Pooling`].
     #[doc(alias = "cudnnPoolingForward")]
     pub fn pool2d<T: DnnElement>(
         &mut self,
@@ -123,22 +138,54 @@ impl DnnHandle {
     ) -> DnnResult<()> {
         let mut run = || {
             let shape = pool.output_shape()?;
-            Dense("input", NCHW, pool.input).check(input.len())?;
-            Dense("output", NCHW, shape).check(output.len())?;
+            for (operand, shape, len) in
+                [("input", pool.input, input.len()), ("output", shape, output.len())]
+            {
+                match shape.contains(&0) {
+                    true => check_len(operand, len, ("with a dimension of 0", 0)),
+                    false => Dense(operand, NCHW, shape).check(len),
+                }?;
+            }
             if output.is_empty() {
                 return Ok(());
             }
-            // cuDNN's other engine loses a maximum's NaNs.
-            if pool.pooling == Pooling::Max && pool.defeats_usual_engine(T::TYPE, shape) {
-                Operands::unary(output, input).refuse_overlap()?;
-                let BlasHandle { maxima, queue, .. } = &mut self.blas;
+            // cuDNN would compile a kernel for each shape in NHWC, and takes no empty input. All the
+            // outputs of one are the same, so their layout doesn't matter.
+            if pool.described_layout() == Layout::Nhwc || input.is_empty() {
                 // SAFETY: both buffers have been checked against their shapes.
-                return unsafe { maxima.max_pool(&queue.stream, (pool, shape), output, input) };
+                return unsafe { self.pool_nhwc(pool, shape, output, input) };
             }
             let operation = Operation::Pool { pool: *pool, output: shape };
             // SAFETY: both buffers have been checked against their shapes.
             unsafe { self.run(operation, T::TYPE, Operands::unary(output, input)) }
         };
         run().map_err(|error| error.during(pool))
+    }
+
+    /// # Safety
+    ///
+    /// The buffers have the pooling's shapes, which have been checked, and the output is not empty.
+    unsafe fn pool_nhwc<T: DnnElement>(
+        &mut self,
+        &Pool2d { pooling, input: [batch, channels, height, width], window, .. }: &Pool2d,
+        [.., rows, columns]: [usize; 4],
+        output: &mut impl BufferMut<Elem = T>,
+        input: &impl Buffer<Elem = T>,
+    ) -> DnnResult<()> {
+        Operands::unary(output, input).refuse_overlap()?;
+        let BlasHandle { kernels, queue, .. } = &mut self.blas;
+        let kernel = kernels.get(queue.stream.context(), POOL, &[T::CPP])?;
+        let packs =
+            output.len().div_ceil(if channels % packed::<T>() == 0 { packed::<T>() } else { 1 });
+        let taps = window.size[0].min(height) * window.size[1].min(width);
+        let sharing = 1 << (BUSY_THREADS / packs).min(taps / 4).clamp(1, THREADS).ilog2();
+        let across = THREADS / sharing;
+        let launch = Launch::new(packs.div_ceil(across) as u32, (across as u32, sharing as u32));
+        let Window { size, stride, padding, .. } = window;
+        let pairs = [[batch, channels], [height, width], [rows, columns], size, stride, padding];
+        let shape = pairs.map(|pair| pair.map(|number| number as u32));
+        let args = (Use::write(output), Use::read(input), pooling as i32, shape);
+        // SAFETY: the kernel writes each output, and reads only pixels that are in the image.
+        Ok(unsafe { queue.stream.launch(kernel, launch, args) }?)
     }
 }

@@ -1,11 +1,12 @@
-//! The stream, workspace and settings that both libraries share, and how a plan is chosen.
+//! The stream, workspaces and settings that both libraries share, and how a plan is chosen.
 
 use std::hash::Hash;
 
 use super::plan::{Operands, Plan, Plans};
+use super::workspace::Workspaces;
 use super::{DnnError, DnnResult, tune};
 use crate::error::CudaResult;
-use crate::memory::{Buffer, DeviceBuffer};
+use crate::memory::DeviceBuffer;
 use crate::order::Use;
 use crate::stream::Stream;
 
@@ -14,7 +15,7 @@ const MOST_TIMED: usize = 32;
 
 pub(super) struct Queue {
     pub(super) stream: Stream,
-    pub(super) workspace: Option<DeviceBuffer<u8>>,
+    pub(super) workspaces: Workspaces,
     pub(super) workspace_limit: usize,
     pub(super) plan_capacity: usize,
     pub(super) autotune: bool,
@@ -33,7 +34,7 @@ impl Queue {
     pub(super) fn new(stream: Stream) -> Self {
         Self {
             stream,
-            workspace: None,
+            workspaces: Workspaces::default(),
             workspace_limit: 256 << 20,
             plan_capacity: 256,
             autotune: false,
@@ -42,10 +43,7 @@ impl Queue {
 
     /// Work that uses the old workspace keeps it until it ends.
     pub(super) fn grow_workspace(&mut self, bytes: usize) -> CudaResult<()> {
-        if bytes > self.workspace.as_ref().map_or(0, Buffer::len) {
-            self.workspace = Some(DeviceBuffer::alloc(&self.stream, bytes)?);
-        }
-        Ok(())
+        self.workspaces.reserve(&self.stream, bytes, self.workspace_limit)
     }
 
     /// Queues the plan that is cached under `key`, or else the best of the `candidates`.
@@ -107,9 +105,18 @@ impl Queue {
         operands: Operands<'_>,
         scalars: P::Scalars,
     ) -> DnnResult<()> {
-        self.grow_workspace(plan.workspace_bytes())?;
-        let workspace = self.workspace.as_mut().filter(|_| plan.workspace_bytes() > 0);
-        // SAFETY: the caller vouches for the operands, and the workspace has just been grown.
+        let mut temporary;
+        let workspace = match plan.workspace_bytes() {
+            0 => None,
+            // A graph may be replayed on any stream, so it gets memory of its own. The capture
+            // gives that to its later buffers and workspaces.
+            bytes if self.stream.is_capturing() => {
+                temporary = DeviceBuffer::alloc(&self.stream, bytes)?;
+                Some(&mut temporary)
+            }
+            bytes => Some(self.workspaces.of(&self.stream, bytes, self.workspace_limit)?),
+        };
+        // SAFETY: the caller vouches for the operands, and the workspace has the plan's size at least.
         unsafe { plan.submit(&self.stream, operands, workspace.map(Use::write), scalars) }
     }
 }

@@ -1,6 +1,7 @@
 //! Softmax along one axis.
 
 use super::cudnn::SoftmaxPlan;
+use super::operand::check_len;
 use super::plan::Operands;
 use super::shape::Dense;
 use super::{DnnElement, DnnHandle, DnnResult};
@@ -50,11 +51,12 @@ impl DnnHandle {
         input: &impl Buffer<Elem = T>,
     ) -> DnnResult<()> {
         let mut run = || {
+            if softmax.shape.contains(&0) {
+                check_len("input", input.len(), ("with a dimension of 0", 0))?;
+                return check_len("output", output.len(), ("with a dimension of 0", 0));
+            }
             Dense("input", DIMENSIONS, softmax.shape).check(input.len())?;
             Dense("output", DIMENSIONS, softmax.shape).check(output.len())?;
-            if output.is_empty() {
-                return Ok(());
-            }
             let session = self.cudnn.session(self.blas.stream().context())?;
             let plan = SoftmaxPlan::new(session, *softmax, T::TYPE)?;
             self.blas.queue.with_aligned(Operands::unary(output, input), |queue, operands| {

@@ -9,14 +9,14 @@ use cuda_safe::dnn::{
 use cuda_safe::prelude::*;
 
 use super::needs_libraries;
-use super::stand_in::{self, DECLINE_NEXT, LAST_PLAN, SEARCHES, WORKSPACES};
+use super::stand_in::{self, DECLINE_NEXT, LAST_CAPACITY, LAST_PLAN, SEARCHES, WORKSPACES};
 use crate::foreign::under_capture;
 use crate::harness::*;
 
 /// The pixels and the channels of the test's network, whose sums are all exact.
 const PIXELS: usize = 16;
 const CHANNELS: usize = 8;
-const LEN: usize = PIXELS * CHANNELS;
+pub(super) const LEN: usize = PIXELS * CHANNELS;
 
 pub fn tests() -> Vec<Test> {
     let stood_in = |test: Test| test.simulated(|simulator| simulator);
@@ -37,14 +37,14 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-struct Net {
-    x: DeviceBuffer<f32>,
+pub(super) struct Net {
+    pub(super) x: DeviceBuffer<f32>,
     weights: DeviceBuffer<f32>,
     hidden: DeviceBuffer<f32>,
 }
 
 impl Net {
-    fn new(stream: &Stream) -> Outcome<Self> {
+    pub(super) fn new(stream: &Stream) -> Outcome<Self> {
         needs_libraries()?;
         let filled = |value, len| DeviceBuffer::from_slice(stream, &vec![value; len]);
         let weights = filled(0.25, CHANNELS * CHANNELS)?;
@@ -74,7 +74,7 @@ impl Net {
     }
 
     /// `y += 6 x`
-    fn run(&mut self, dnn: &mut DnnHandle, y: &mut DeviceBuffer<f32>) -> DnnResult<()> {
+    pub(super) fn run(&mut self, dnn: &mut DnnHandle, y: &mut DeviceBuffer<f32>) -> DnnResult<()> {
         self.first(dnn, Self::conv()).and_then(|()| self.second(dnn, y, PIXELS))
     }
 }
@@ -95,12 +95,12 @@ fn work_waits_for_other_streams_and_follows_a_change_of_stream() -> Outcome {
     rig.b.fill(&mut net.x, 10.0)?;
     net.run(&mut dnn, &mut y)?;
     stall.assert_pending();
-    // These share only the handle and its workspace with the stalled work.
+    // These share only the handle with the stalled work.
     dnn.set_stream(&rig.c)?;
     other.run(&mut dnn, &mut z)?;
     assert_eq!([dnn.stream().as_raw(), dnn.blas().stream().as_raw()], [rig.c.as_raw(); 2]);
     assert_eq!(z.to_vec()?, [6.0; LEN]);
-    assert!(stall.has_ended());
+    stall.assert_pending();
     assert_eq!(y.to_vec()?, [66.0; LEN]);
     Ok(())
 }
@@ -234,7 +234,7 @@ fn plans_are_built_once_and_those_used_longest_ago_make_room() -> Outcome {
     dnn.set_plan_capacity(2);
     for (pixels, searches) in [(1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)] {
         net.second(&mut dnn, &mut y, pixels)?;
-        assert_eq!(SEARCHES.load(Relaxed), searches);
+        assert_eq!((SEARCHES.load(Relaxed), LAST_CAPACITY.load(Relaxed)), (searches, 1));
     }
     (0..3).try_for_each(|_| net.first(&mut dnn, Net::conv()))?;
     assert_eq!((SEARCHES.load(Relaxed), dnn.cached_plans()), (5, 3));

@@ -93,6 +93,12 @@ fn pool<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
         (Pooling::Max, [1, 2, 2, 600], [1, 255], [1, 40], [0, 9], 0),
         (Pooling::Max, [2, 2, 2, 600], [2, 256], [1, 40], [0, 0], 0),
         (Pooling::AverageWithoutPadding, [1, 10, 1, 900], [1, 427], [1, 30], [0, 213], 0),
+        (Pooling::Average, [2, 24, 90, 70], [90, 70], [1, 1], [0, 0], 0),
+        (Pooling::Max, [1, 16, 40, 50], [33, 45], [7, 5], [0, 0], 1),
+        (Pooling::Max, [2, 0, 4, 4], [2, 2], [2, 2], [0, 0], 0),
+        (Pooling::Max, [2, 3, 0, 4], [2, 2], [1, 2], [1, 0], 0),
+        (Pooling::Average, [2, 8, 4, 0], [2, 2], [1, 1], [0, 1], 0),
+        (Pooling::AverageWithoutPadding, [1, 3, 0, 0], [2, 3], [1, 1], [1, 2], 0),
     ] {
         for layout in [Layout::Nchw, Layout::Nhwc] {
             sheet.offset = offset;
@@ -134,31 +140,4 @@ fn softmax<T: Real + DnnElement>(sheet: &mut Sheet) -> Outcome {
         }
     }
     Ok(())
-}
-
-/// Each case compiles a kernel, so not every function meets every length and type.
-pub fn check_activations(sheet: &mut Sheet) -> Outcome {
-    use Activation::*;
-    for function in [Relu, Gelu, GeluTanh, Sigmoid, Tanh, Silu, Elu] {
-        activation::<f32>(sheet, function, 1024, 0)?;
-        activation::<f16>(sheet, function, 77, 1)?;
-        activation::<bf16>(sheet, function, 256, 0)?;
-    }
-    activation::<f32>(sheet, Sigmoid, 1, 0)?;
-    activation::<bf16>(sheet, Tanh, 512, 1)?;
-    activation::<f16>(sheet, Relu, 100_001, 0)
-}
-
-fn activation<T: Real + DnnElement>(
-    sheet: &mut Sheet,
-    function: Activation,
-    len: usize,
-    offset: usize,
-) -> Outcome {
-    sheet.offset = offset;
-    let x: Vec<_> = sheet.input::<T>(len).iter().map(|x| x * 4.0).collect();
-    let expected: Vec<_> = x.iter().map(|&x| reference::activate(function, x)).collect();
-    let (x, mut y) = (sheet.upload::<T>(&x)?, sheet.poisoned(len)?);
-    let outcome = sheet.dnn.activation(function, &mut y.view_mut(), &x.view());
-    sheet.note((function, len), (outcome, &y), &expected, T::TOLERANCE)
 }

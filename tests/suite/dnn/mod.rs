@@ -1,11 +1,16 @@
 //! `DnnHandle`. On the simulator the libraries are stand-ins, and no test there vouches for what
 //! NVIDIA's kernels compute.
 
+mod casts;
 mod handle;
 mod large;
 mod layers;
+mod mixed;
+mod overlap;
 mod products;
 mod reference;
+mod refusals;
+mod rows;
 mod shapes;
 mod sheet;
 mod stand_in;
@@ -25,11 +30,22 @@ pub fn tests() -> Vec<Test> {
         case!(pooling_agrees_with_f64).alone(),
         case!(softmax_agrees_with_f64).alone(),
         case!(activations_agree_with_f64).alone(),
+        case!(second_passes_agree_with_f64).alone(),
+        case!(mixed_products_agree_with_f64).alone(),
+        case!(norms_agree_with_f64).alone(),
+        case!(rotary_embeddings_agree_with_f64).alone(),
+        case!(indexed_rows_agree_with_f64).alone(),
+        case!(our_kernels_compile_and_are_told_what_was_asked_for).simulated(|simulator| simulator),
         case!(the_descriptors_say_what_was_asked_for).simulated(|simulator| simulator),
         case!(the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100)
             .simulated(|simulator| simulator),
     ];
-    [sums, large::tests(), shapes::tests(), handle::tests()].into_iter().flatten().collect()
+    let own = [casts::tests(), overlap::tests(), refusals::tests(), rows::tests()];
+    [sums, large::tests(), shapes::tests(), handle::tests()]
+        .into_iter()
+        .chain(own)
+        .flatten()
+        .collect()
 }
 
 /// Readies both libraries: the real ones on a GPU, and else the stand-ins.
@@ -38,6 +54,14 @@ fn needs_libraries() -> Outcome {
         stand_in::install();
     }
     needs_library(Library::CublasLt).and_then(|()| needs_library(Library::Cudnn))
+}
+
+/// Readies what our own kernels need. It may set a variable, so the test must be alone.
+fn needs_kernels() -> Outcome {
+    if on_simulator() {
+        stand_in::install();
+    }
+    crate::nvrtc::needs_nvrtc().map(drop)
 }
 
 /// One that is there and doesn't load is a failure.
@@ -71,15 +95,46 @@ fn softmax_agrees_with_f64() -> Outcome {
 }
 
 fn activations_agree_with_f64() -> Outcome {
-    on_a_gpu(Library::Cudnn, |sheet| sheet.run(layers::check_activations))
+    on_a_gpu(Library::Nvrtc, |sheet| sheet.run(rows::check_activations))
 }
 
-fn check_all() -> Outcome {
-    use layers::*;
-    let checks =
-        [products::check, check_convolutions, check_pooling, check_softmax, check_activations];
+fn second_passes_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::CublasLt, |sheet| sheet.run(products::check_second_pass))
+}
+
+fn mixed_products_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::CublasLt, |sheet| sheet.run(mixed::check))
+}
+
+fn norms_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::Nvrtc, |sheet| sheet.run(rows::check_norms))
+}
+
+fn rotary_embeddings_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::Nvrtc, |sheet| sheet.run(rows::check_rotary))
+}
+
+fn indexed_rows_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::Nvrtc, |sheet| sheet.run(rows::check_indexed))
+}
+
+/// The checks that need no NVRTC.
+const OF_LIBRARIES: &[Check] =
+    &[products::check, layers::check_convolutions, layers::check_softmax];
+
+const WITH_OUR_KERNELS: &[Check] = &[
+    layers::check_pooling,
+    products::check_second_pass,
+    mixed::check,
+    rows::check_activations,
+    rows::check_norms,
+    rows::check_rotary,
+    rows::check_indexed,
+];
+
+fn check_all(checks: &[Check]) -> Outcome {
     let mut sheet = Sheet::new()?;
-    checks.into_iter().try_for_each(|check: Check| sheet.run(check))?;
+    checks.iter().try_for_each(|&check| sheet.run(check))?;
     sheet.judge()?;
     assert_eq!(stand_in::live_objects(), 0);
     Ok(())
@@ -87,7 +142,12 @@ fn check_all() -> Outcome {
 
 fn the_descriptors_say_what_was_asked_for() -> Outcome {
     stand_in::install();
-    check_all()
+    check_all(OF_LIBRARIES)
+}
+
+fn our_kernels_compile_and_are_told_what_was_asked_for() -> Outcome {
+    needs_kernels()?;
+    check_all(WITH_OUR_KERNELS)
 }
 
 fn the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100() -> Outcome {
@@ -102,5 +162,5 @@ fn the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100() -> Outc
     needs(driver.is_ok(), "a real driver's library: run scripts/fetch-references")?;
     std::mem::forget(driver);
     stand_in::install_over_real(sys::cublas_lt::load()?, sys::cudnn::load()?);
-    check_all()
+    check_all(&[OF_LIBRARIES, WITH_OUR_KERNELS].concat())
 }

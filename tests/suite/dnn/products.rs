@@ -2,7 +2,7 @@
 
 use cuda_safe::dnn::{Activation, Epilogue, Gemm, Order, bf16, f16};
 
-use super::reference::{activate, indices};
+use super::reference::{ACTIVATIONS, activate, indices};
 use super::sheet::{GUARD, Real, Sheet, TF32};
 use crate::harness::*;
 
@@ -40,6 +40,29 @@ pub fn check(sheet: &mut Sheet) -> Outcome {
     of::<f32>(sheet)?;
     of::<f64>(sheet)?;
     one::<f32>(sheet, Case { mnk: [32, 48, 64], tf32: true, ..Case::default() })
+}
+
+/// The products that end with a kernel that NVRTC compiles.
+pub fn check_second_pass(sheet: &mut Sheet) -> Outcome {
+    second_pass::<f16>(sheet)?;
+    second_pass::<bf16>(sheet)?;
+    second_pass::<f32>(sheet)?;
+    second_pass::<f64>(sheet)
+}
+
+fn second_pass<T: Real>(sheet: &mut Sheet) -> Outcome {
+    let shapes = [([16, 24, 32], 0), ([7, 13, 19], 1), ([8, 24, 0], 0), ([5, 3, 0], 1)];
+    for (activation, (mnk, offset)) in ACTIVATIONS.into_iter().flat_map(|a| shapes.map(|s| (a, s)))
+    {
+        let plain = Case { mnk, activation: Some(activation), ..Case::default() };
+        sheet.offset = offset;
+        one::<T>(sheet, Case { bias: true, residual: true, ..plain })?;
+        one::<T>(
+            sheet,
+            Case { order: Order::ColumnMajor, more: 2, gap: 8, beta: -0.5, bias: true, ..plain },
+        )?;
+    }
+    one::<T>(sheet, Case { mnk: [9, 11, 0], ..Case::default() })
 }
 
 fn of<T: Real>(sheet: &mut Sheet) -> Outcome {

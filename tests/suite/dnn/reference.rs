@@ -2,6 +2,12 @@
 
 use cuda_safe::dnn::{Activation, Pooling};
 
+/// In the order of their declaration.
+pub const ACTIVATIONS: [Activation; 7] = {
+    use Activation::*;
+    [Relu, Gelu, GeluTanh, Sigmoid, Tanh, Silu, Elu]
+};
+
 /// Every index of a shape, the last place changing fastest.
 pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
     (0..shape.iter().product()).map(move |mut rest: usize| {
@@ -135,5 +141,24 @@ pub fn activate(activation: Activation, x: f64) -> f64 {
             }
         }
         _ => unimplemented!("{activation:?}"),
+    }
+}
+
+/// One row's norm, before any weight and bias.
+pub fn norm(row: &[f64], centres: bool, epsilon: f64) -> Vec<f64> {
+    let mean_of =
+        |term: &dyn Fn(f64) -> f64| row.iter().map(|&x| term(x)).sum::<f64>() / row.len() as f64;
+    let mean = if centres { mean_of(&|x| x) } else { 0.0 };
+    let deviation = (mean_of(&|x| (x - mean).powi(2)) + epsilon).sqrt();
+    row.iter().map(|x| (x - mean) / deviation).collect()
+}
+
+/// Turns a pair of one head for each frequency.
+pub fn rotate(head: &mut [f64], position: i32, frequencies: &[f32], interleaved: bool) {
+    for (pair, &frequency) in frequencies.iter().enumerate() {
+        let [i, j] =
+            if interleaved { [2 * pair, 2 * pair + 1] } else { [pair, pair + frequencies.len()] };
+        let (sine, cosine) = (f64::from(position) * f64::from(frequency)).sin_cos();
+        (head[i], head[j]) = (head[i] * cosine - head[j] * sine, head[i] * sine + head[j] * cosine);
     }
 }

@@ -76,7 +76,7 @@ impl Bench {
 }
 
 #[track_caller]
-fn invalid(outcome: DnnResult<()>, words: &[&str]) {
+pub(super) fn invalid(outcome: DnnResult<()>, words: &[&str]) {
     assert!(matches!(outcome, Err(DnnError::Invalid { .. })), "{outcome:?}");
     fails(outcome, ErrorCode::InvalidValue, words);
 }
@@ -94,12 +94,8 @@ fn a_product_that_does_not_fit_names_the_matrix_and_dimension() -> Outcome {
     invalid(bench.gemm(gemm, &[6, 10, 15, 3, 5]), &["the residual (m 2, n 3", "has 5"]);
     invalid(bench.gemm(gemm.beta(1.0), &[6, 10, 15, 3, 6]), &["beta must be 0"]);
     invalid(bench.gemm(gemm.batch(2).batch_strides([0, 0, 5]), &[11, 10, 15]), &["C may overlap"]);
-    invalid(bench.gemm(Gemm::new(2, 3, 0), &[6, 0, 0]), &["k must be from 1"]);
+    invalid(bench.gemm(Gemm::new(2, 3, 0), &[6, 1, 0]), &["A (m 2, k 0", "spans 0 elements"]);
     invalid(bench.gemm(Gemm::new(1 << 31, 1, 1), &[1, 1, 1]), &["m must be", "2147483648"]);
-    let tanh = bench.run(&[6, 10, 15], Some(Activation::Tanh), |dnn, c, [a, b], epilogue| {
-        dnn.blas_mut().gemm(&gemm, c, a, b, epilogue)
-    });
-    invalid(tanh, &["Relu or GeluTanh", "not with Tanh"]);
     Ok(())
 }
 
@@ -211,10 +207,15 @@ fn without_the_libraries_only_real_work_fails_and_says_what_to_install() -> Outc
     bench.conv(Conv2d::new([0, 2, 4, 5], [3, 2, 3, 3]), &[0, 0, 54, 3, 0])?;
     bench.pool(Pool2d::new(Pooling::Max, [0, 2, 4, 6], [2, 2]), [0; 2])?;
     bench.softmax(Softmax::new(0, 3), [0; 2])?;
+    bench.softmax(Softmax::new(3, 0), [0; 2])?;
+    bench.softmax(Softmax::new(3, 2).inner(0), [0; 2])?;
+    bench.pool(Pool2d::new(Pooling::Max, [2, 0, 4, 6], [2, 2]), [0; 2])?;
+    bench.pool(Pool2d::new(Pooling::Max, [2, 2, 0, 6], [3, 2]), [0; 2])?;
     bench.activation([0; 2])?;
     for (outcome, wheel) in [
         (bench.gemm(Gemm::new(2, 3, 5), &[6, 10, 15]), "nvidia-cublas"),
-        (bench.activation([1; 2]), "nvidia-cudnn"),
+        (bench.softmax(Softmax::new(1, 1), [1; 2]), "nvidia-cudnn"),
+        (bench.activation([1; 2]), "nvidia-cuda-nvrtc"),
     ] {
         assert!(matches!(outcome, Err(DnnError::Load(_))), "{outcome:?}");
         fails(outcome, ErrorCode::SharedObjectInitFailed, &["pip install", wheel]);

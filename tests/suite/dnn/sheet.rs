@@ -71,7 +71,8 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new() -> Outcome<Self> {
-        let dnn = DnnHandle::new(&Context::primary(&Device::get(0)?)?)?;
+        let mut dnn = DnnHandle::new(&Context::primary(&Device::get(0)?)?)?;
+        dnn.set_ptx_cache(cuda_safe::PtxCache::disabled());
         // With new values each run, a product of one term would now and then underflow `f16`.
         let random = fastrand::Rng::with_seed(1);
         Ok(Self {
@@ -101,7 +102,7 @@ impl Sheet {
     /// As [`values`](Self::values), for the operand that may have a NaN.
     pub fn input<T: Real>(&mut self, len: usize) -> Vec<f64> {
         let mut values = self.values::<T>(len);
-        if self.with_nan {
+        if self.with_nan && len > 0 {
             values[self.random.usize(..len)] = f64::NAN;
         }
         values
@@ -143,6 +144,7 @@ impl Sheet {
             match index.checked_sub(output.inside.start).and_then(|index| expected.get(index)) {
                 None | Some(&GUARD) => strays += usize::from(got != GUARD),
                 Some(wanted) if wanted.is_nan() => lost += usize::from(!got.is_nan()),
+                Some(&wanted) if wanted.is_infinite() && got == wanted => {}
                 Some(wanted) => {
                     (error, norm) = (error + (got - wanted).powi(2), norm + wanted * wanted)
                 }

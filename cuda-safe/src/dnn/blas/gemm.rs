@@ -1,8 +1,10 @@
 //! The shape of a matrix product, and its checks.
 
+use bytemuck::Pod;
+
 use crate::dnn::error::invalid;
 use crate::dnn::shape::{Dense, positive};
-use crate::dnn::{BlasElement, DnnResult, Epilogue};
+use crate::dnn::{DnnResult, Epilogue};
 use crate::memory::Buffer;
 
 /// Which elements of a matrix are next to each other.
@@ -34,9 +36,9 @@ pub enum Order {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Gemm {
-    m: usize,
-    n: usize,
-    k: usize,
+    pub(super) m: usize,
+    pub(super) n: usize,
+    pub(super) k: usize,
     pub(super) order: Order,
     transposed: [bool; 2],
     leading: Option<[usize; 3]>,
@@ -49,13 +51,13 @@ pub struct Gemm {
 
 /// A matrix as it lies in memory: lines, each a row or a column, of elements next to each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::dnn) struct Matrix {
-    pub(in crate::dnn) lines: usize,
-    pub(in crate::dnn) line_len: usize,
-    pub(in crate::dnn) leading: usize,
+pub(super) struct Matrix {
+    pub(super) lines: usize,
+    pub(super) line_len: usize,
+    pub(super) leading: usize,
     /// It is 0 in a batch of one.
-    pub(in crate::dnn) stride: usize,
-    pub(in crate::dnn) transposed: bool,
+    pub(super) stride: usize,
+    pub(super) transposed: bool,
 }
 
 impl Gemm {
@@ -125,7 +127,7 @@ impl Gemm {
     }
 
     /// A, B and C, which fit buffers of these lengths, or `None` if there is nothing to compute.
-    pub(super) fn check<T: BlasElement>(
+    pub(super) fn check<T: Pod>(
         &self,
         [a, b, c]: [usize; 3],
         epilogue: &Epilogue<'_, T>,
@@ -152,7 +154,6 @@ impl Gemm {
         if [self.m, self.n, self.batch].contains(&0) {
             return Ok(None);
         }
-        positive("k", self.k)?;
         self.refuse_overlap(matrices[2])?;
         Ok(Some(matrices))
     }

@@ -1,8 +1,10 @@
 //! Matrix products, on cuBLASLt.
 
 mod gemm;
+mod mixed;
 mod object;
 mod problem;
+mod second_pass;
 mod session;
 
 use std::cell::Cell;
@@ -12,24 +14,27 @@ use std::marker::PhantomData;
 use cuda_sys::cublas_lt::cublasLtHandle_t;
 
 pub use gemm::{Gemm, Order};
+pub use mixed::Scales;
 
-use super::maxima::Maxima;
+use super::kernels::Kernels;
 use super::plan::{Operands, Plans};
 use super::queue::Queue;
 use super::{Activation, BlasElement, DnnResult, Epilogue};
+use crate::kernel::Function;
 use crate::memory::{Buffer, BufferMut};
 use crate::order::Use;
 use crate::stream::Stream;
-pub(super) use gemm::Matrix;
-use problem::Problem;
+use gemm::Matrix;
+use problem::{Element, Extra, Problem};
 use session::{LtPlan, Session};
 
 /// The half of a [`DnnHandle`](super::DnnHandle) that multiplies matrices. The two have one
-/// stream, one workspace and the same settings.
+/// stream, the same workspaces and the same settings.
 pub struct BlasHandle {
     pub(super) queue: Queue,
     pub(super) plans: Plans<Problem, LtPlan>,
-    pub(super) maxima: Maxima,
+    pub(super) kernels: Kernels,
+    relu: Option<Function>,
     session: Option<Session>,
     not_sync: PhantomData<Cell<()>>,
 }
@@ -39,7 +44,8 @@ impl BlasHandle {
         Self {
             queue: Queue::new(stream),
             plans: Plans::new(),
-            maxima: Maxima::default(),
+            kernels: Kernels::new(),
+            relu: None,
             session: None,
             not_sync: PhantomData,
         }
@@ -86,29 +92,56 @@ impl BlasHandle {
         epilogue: Epilogue<'_, T>,
     ) -> DnnResult<()> {
         let mut run = || {
-            let Some(mut matrices) = gemm.check([a.len(), b.len(), c.len()], &epilogue)? else {
+            let Some(matrices) = gemm.check([a.len(), b.len(), c.len()], &epilogue)? else {
                 return Ok(());
             };
-            // A row-major matrix is its own transpose in column-major, and Cᵀ = Bᵀ Aᵀ.
-            let mut inputs = [Use::read(a), Use::read(b)];
-            if gemm.order == Order::RowMajor {
-                inputs.swap(0, 1);
-                matrices.swap(0, 1);
+            if gemm.k == 0 {
+                // SAFETY: C and the epilogue have been checked against their buffers.
+                return unsafe { self.finish(c, (matrices[2], gemm.batch), gemm.beta, &epilogue) };
             }
-            let operands = Operands::binary(c, inputs, &epilogue);
-            let problem = Problem::new(gemm, matrices, &epilogue, operands.alignments())?;
-            let scalars = [gemm.alpha, if epilogue.residual.is_some() { 1.0 } else { gemm.beta }];
-            let (session, limit) = (self.session()?.clone(), self.queue.workspace_limit);
-            let candidates = || session.candidates(&problem, limit);
-            // SAFETY: the problem has the operands' alignments, and matrices that fit in them.
-            unsafe { self.queue.run((&mut self.plans, problem), operands, scalars, candidates) }?;
-            if epilogue.activation != Some(Activation::Relu) {
-                return Ok(());
+            let gelu = epilogue.activation == Some(Activation::GeluTanh);
+            // Some algorithms' ReLU turns a NaN into zero, so that too is left to a kernel of ours.
+            let unfused = epilogue.activation.filter(|_| !gelu);
+            unfused.map(|activation| self.load_activation::<T>(activation)).transpose()?;
+            let operands = Operands::binary(c, [Use::read(a), Use::read(b)], &epilogue);
+            let (shapes, extra) = ((matrices, [Element::of::<T>(); 3]), Extra::Epilogue { gelu });
+            // SAFETY: each operand has been checked against its buffer.
+            unsafe {
+                self.multiply(gemm, shapes, extra, operands)?;
+                unfused.map_or(Ok(()), |last| self.activate(c, (matrices[2], gemm.batch), last))
             }
-            // SAFETY: C has been checked against its buffer.
-            unsafe { self.maxima.relu(&self.queue.stream, c, (matrices[2], gemm.batch)) }
         };
         run().map_err(|error| error.during(gemm))
+    }
+
+    /// # Safety
+    ///
+    /// The operands hold the matrices, none of which is empty, and all that `extra` needs.
+    unsafe fn multiply(
+        &mut self,
+        gemm: &Gemm,
+        (mut matrices, mut elements): ([Matrix; 3], [Element; 3]),
+        extra: Extra,
+        mut operands: Operands<'_>,
+    ) -> DnnResult<()> {
+        let is_scaled = matches!(extra, Extra::Scales { .. });
+        // A row-major matrix is its own transpose in column-major, and Cᵀ = Bᵀ Aᵀ.
+        if gemm.order == Order::RowMajor {
+            matrices.swap(0, 1);
+            elements.swap(0, 1);
+            operands.0.swap(1, 2);
+            if is_scaled {
+                operands.0.swap(3, 4);
+            }
+        }
+        let problem = Problem::new(gemm, (matrices, elements), extra, operands.alignments());
+        let has_residual = !is_scaled && operands.0[4].is_some();
+        let scalars = [gemm.alpha, if has_residual { 1.0 } else { gemm.beta }];
+        let settings = (self.queue.workspace_limit, self.queue.autotune);
+        let session = self.session()?.clone();
+        let candidates = || session.candidates(&problem, settings);
+        // SAFETY: the problem has the operands' alignments, and matrices that fit in them.
+        unsafe { self.queue.run((&mut self.plans, problem), operands, scalars, candidates) }
     }
 
     fn session(&mut self) -> DnnResult<&Session> {

@@ -5,13 +5,13 @@ use cuda_sys::cublas_lt::{cublasComputeType_t as Compute, cublasLtEpilogue_t as 
 
 use super::gemm::{Gemm, Matrix};
 use super::object::{Object, call, set};
-use crate::dnn::element::Type;
-use crate::dnn::error::invalid;
 use crate::dnn::plan::{Each, alignment};
-use crate::dnn::{Activation, BlasElement, DnnResult, Epilogue};
+use crate::dnn::{CastElement, DnnResult};
 
 /// What NVIDIA recommends for Hopper and later.
 const MOST_WORKSPACE: usize = 32 << 20;
+/// What the library needs of the addresses of scales.
+pub(super) const SCALE_ALIGNMENT: u64 = 16;
 
 type Layout = Object<cublasLtMatrixLayoutOpaque_t>;
 
@@ -19,7 +19,10 @@ type Layout = Object<cublasLtMatrixLayoutOpaque_t>;
 pub(super) struct Descriptors {
     pub(super) product: Object<cublasLtMatmulDescOpaque_t>,
     pub(super) layouts: [Layout; 3],
-    pub(super) is_f64: bool,
+    /// The type of alpha and beta.
+    pub(super) scalar: cudaDataType,
+    /// The last two operands are the inputs' scales, and not a bias and a residual.
+    pub(super) is_scaled: bool,
 }
 
 impl Descriptors {
@@ -33,48 +36,85 @@ impl Descriptors {
         }
         Ok(())
     }
+
+    pub(super) fn set_scales(&self, lt: &Table, [a, b]: [CUdeviceptr; 2]) -> DnnResult<()> {
+        // SAFETY: an address is as wide as a pointer.
+        unsafe {
+            set!(
+                lt.cublasLtMatmulDescSetAttribute(self.product),
+                cublasLtMatmulDescAttributes_t {
+                    CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: a,
+                    CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: b,
+                }
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A matrix's element type, and its size.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Element(pub(super) cudaDataType, pub(super) u8);
+
+impl Element {
+    pub(super) fn of<T: CastElement>() -> Self {
+        Self(T::BLAS, size_of::<T>() as u8)
+    }
+}
+
+/// What the library does besides multiplying.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Extra {
+    /// It adds the bias and the residual that are among the operands, and may end with GELU.
+    Epilogue { gelu: bool },
+    /// The operands have the two inputs' scales in the places of those.
+    Scales { for_each_line: bool },
 }
 
 /// All that a plan depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::dnn) struct Problem {
-    element: Type,
+    elements: [Element; 3],
     compute: Compute,
     matrices: [Matrix; 3],
     batch: usize,
+    pub(super) extra: Extra,
     fused: Fused,
     /// Of the two inputs, the output with any residual, and any bias.
     alignments: [u32; 4],
 }
 
 impl Problem {
-    pub(super) fn new<T: BlasElement>(
+    pub(super) fn new(
         gemm: &Gemm,
-        matrices: [Matrix; 3],
-        epilogue: &Epilogue<'_, T>,
+        (matrices, elements): ([Matrix; 3], [Element; 3]),
+        extra: Extra,
         alignments: Each<Option<usize>>,
-    ) -> DnnResult<Self> {
-        let fused = match (epilogue.activation, epilogue.bias.is_some()) {
-            // Some algorithms' ReLU turns a NaN into zero, so a kernel of ours follows.
-            (None | Some(Activation::Relu), false) => Fused::CUBLASLT_EPILOGUE_DEFAULT,
-            (None | Some(Activation::Relu), true) => Fused::CUBLASLT_EPILOGUE_BIAS,
-            (Some(Activation::GeluTanh), false) => Fused::CUBLASLT_EPILOGUE_GELU,
-            (Some(Activation::GeluTanh), true) => Fused::CUBLASLT_EPILOGUE_GELU_BIAS,
-            (Some(other), _) => {
-                invalid!("a product can end with Relu or GeluTanh, not with {other:?}")
-            }
+    ) -> Self {
+        let (gelu, bias, residual) = match extra {
+            Extra::Epilogue { gelu } => (gelu, alignments[3], alignments[4]),
+            Extra::Scales { .. } => (false, None, None),
         };
-        let compute = match T::TYPE {
-            Type::F64 => Compute::CUBLAS_COMPUTE_64F,
-            Type::F32 if gemm.tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+        let fused = match (gelu, bias.is_some()) {
+            (false, false) => Fused::CUBLASLT_EPILOGUE_DEFAULT,
+            (false, true) => Fused::CUBLASLT_EPILOGUE_BIAS,
+            (true, false) => Fused::CUBLASLT_EPILOGUE_GELU,
+            (true, true) => Fused::CUBLASLT_EPILOGUE_GELU_BIAS,
+        };
+        let compute = match elements[0].0 {
+            cudaDataType::CUDA_R_8I => Compute::CUBLAS_COMPUTE_32I,
+            cudaDataType::CUDA_R_64F => Compute::CUBLAS_COMPUTE_64F,
+            cudaDataType::CUDA_R_32F if gemm.tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
             _ => Compute::CUBLAS_COMPUTE_32F,
         };
         // What holds for the first matrix of a batch must hold for the others.
-        let [c, a, b, bias, residual] = alignments.map(|bytes| bytes.unwrap_or(256));
-        let step = |index: usize| alignment((matrices[index].stride * size_of::<T>()) as u64);
+        let [c, a, b, bias, residual] =
+            [alignments[0], alignments[1], alignments[2], bias, residual]
+                .map(|bytes| bytes.unwrap_or(256));
+        let step = |i: usize| alignment(matrices[i].stride as u64 * u64::from(elements[i].1));
         let alignments = [a.min(step(0)), b.min(step(1)), c.min(residual).min(step(2)), bias];
         let alignments = alignments.map(|bytes| bytes as u32);
-        Ok(Self { element: T::TYPE, compute, matrices, batch: gemm.batch, fused, alignments })
+        Self { elements, compute, matrices, batch: gemm.batch, extra, fused, alignments }
     }
 
     /// Whether cuBLASLt 13.1's algorithm for thin products may succeed and leave the epilogue out.
@@ -87,25 +127,20 @@ impl Problem {
             && self.matrices.iter().any(|matrix| span(matrix) >= large)
     }
 
-    fn data_type(&self) -> cudaDataType {
-        match self.element {
-            Type::F16 => cudaDataType::CUDA_R_16F,
-            Type::Bf16 => cudaDataType::CUDA_R_16BF,
-            Type::F32 => cudaDataType::CUDA_R_32F,
-            Type::F64 => cudaDataType::CUDA_R_64F,
-        }
-    }
-
     pub(super) fn describe(&self, lt: &Table) -> DnnResult<Descriptors> {
-        let is_f64 = self.element == Type::F64;
-        let scale = if is_f64 { cudaDataType::CUDA_R_64F } else { cudaDataType::CUDA_R_32F };
+        let scalar = match self.compute {
+            Compute::CUBLAS_COMPUTE_32I => cudaDataType::CUDA_R_32I,
+            Compute::CUBLAS_COMPUTE_64F => cudaDataType::CUDA_R_64F,
+            _ => cudaDataType::CUDA_R_32F,
+        };
         let [a, b, _] = self.matrices.map(|matrix| match matrix.transposed {
             true => cublasOperation_t::CUBLAS_OP_T,
             false => cublasOperation_t::CUBLAS_OP_N,
         });
         // SAFETY: the first call makes a descriptor, and these attributes have 32 bits.
         let product = unsafe {
-            let create = |raw: &mut _| call!(lt.cublasLtMatmulDescCreate(raw, self.compute, scale));
+            let create =
+                |raw: &mut _| call!(lt.cublasLtMatmulDescCreate(raw, self.compute, scalar));
             let product = Object::new(create, lt.cublasLtMatmulDescDestroy)?;
             set!(
                 lt.cublasLtMatmulDescSetAttribute(product),
@@ -117,17 +152,36 @@ impl Problem {
             );
             product
         };
-        let [a, b, c] = self.matrices.map(|matrix| self.layout(lt, matrix));
-        let descriptors = Descriptors { product, layouts: [a?, b?, c?], is_f64 };
+        let [a, b, c] = [0, 1, 2].map(|index| self.layout(lt, index));
+        let is_scaled = matches!(self.extra, Extra::Scales { .. });
+        let descriptors = Descriptors { product, layouts: [a?, b?, c?], scalar, is_scaled };
         if self.fused.0 & Fused::CUBLASLT_EPILOGUE_BIAS.0 != 0 {
             // The search takes the bias's alignment from this address, and doesn't follow it.
             descriptors.set_bias(lt, (1 << 20) + u64::from(self.alignments[3]))?;
         }
+        if is_scaled {
+            // Nor does it follow these, which are as aligned as every product's scales are.
+            descriptors.set_scales(lt, [(1 << 20) + SCALE_ALIGNMENT; 2])?;
+        }
+        if self.extra == (Extra::Scales { for_each_line: true }) {
+            let mode = cublasLtMatmulMatrixScale_t::CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+            // SAFETY: these attributes have 32 bits.
+            unsafe {
+                set!(
+                    lt.cublasLtMatmulDescSetAttribute(descriptors.product),
+                    cublasLtMatmulDescAttributes_t {
+                        CUBLASLT_MATMUL_DESC_A_SCALE_MODE: mode,
+                        CUBLASLT_MATMUL_DESC_B_SCALE_MODE: mode,
+                    }
+                );
+            }
+        }
         Ok(descriptors)
     }
 
-    fn layout(&self, lt: &Table, matrix: Matrix) -> DnnResult<Layout> {
-        let (element, leading) = (self.data_type(), matrix.leading as i64);
+    fn layout(&self, lt: &Table, index: usize) -> DnnResult<Layout> {
+        let (matrix, element) = (self.matrices[index], self.elements[index].0);
+        let leading = matrix.leading as i64;
         let (rows, columns) = (matrix.line_len as u64, matrix.lines as u64);
         // SAFETY: the first call makes a layout, and each value has its attribute's type.
         unsafe {

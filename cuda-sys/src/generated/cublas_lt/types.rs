@@ -42,7 +42,11 @@ impl cudaDataType {
     pub const CUDA_R_32F: cudaDataType = cudaDataType(0);
     pub const CUDA_R_64F: cudaDataType = cudaDataType(1);
     pub const CUDA_R_16F: cudaDataType = cudaDataType(2);
+    pub const CUDA_R_8I: cudaDataType = cudaDataType(3);
+    pub const CUDA_R_32I: cudaDataType = cudaDataType(10);
     pub const CUDA_R_16BF: cudaDataType = cudaDataType(14);
+    pub const CUDA_R_8F_E4M3: cudaDataType = cudaDataType(28);
+    pub const CUDA_R_8F_E5M2: cudaDataType = cudaDataType(29);
 }
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
@@ -50,6 +54,7 @@ pub struct cudaDataType(pub ::core::ffi::c_uint);
 impl cublasComputeType_t {
     pub const CUBLAS_COMPUTE_32F: cublasComputeType_t = cublasComputeType_t(68);
     pub const CUBLAS_COMPUTE_64F: cublasComputeType_t = cublasComputeType_t(70);
+    pub const CUBLAS_COMPUTE_32I: cublasComputeType_t = cublasComputeType_t(72);
     pub const CUBLAS_COMPUTE_32F_FAST_TF32: cublasComputeType_t = cublasComputeType_t(
         77,
     );
@@ -107,10 +112,30 @@ impl cublasLtMatmulDescAttributes_t {
     pub const CUBLASLT_MATMUL_DESC_BIAS_POINTER: cublasLtMatmulDescAttributes_t = cublasLtMatmulDescAttributes_t(
         8,
     );
+    pub const CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: cublasLtMatmulDescAttributes_t = cublasLtMatmulDescAttributes_t(
+        17,
+    );
+    pub const CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: cublasLtMatmulDescAttributes_t = cublasLtMatmulDescAttributes_t(
+        18,
+    );
+    pub const CUBLASLT_MATMUL_DESC_A_SCALE_MODE: cublasLtMatmulDescAttributes_t = cublasLtMatmulDescAttributes_t(
+        31,
+    );
+    pub const CUBLASLT_MATMUL_DESC_B_SCALE_MODE: cublasLtMatmulDescAttributes_t = cublasLtMatmulDescAttributes_t(
+        32,
+    );
 }
 #[repr(transparent)]
 #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
 pub struct cublasLtMatmulDescAttributes_t(pub ::core::ffi::c_uint);
+impl cublasLtMatmulMatrixScale_t {
+    pub const CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F: cublasLtMatmulMatrixScale_t = cublasLtMatmulMatrixScale_t(
+        3,
+    );
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct cublasLtMatmulMatrixScale_t(pub ::core::ffi::c_uint);
 impl cublasLtMatmulPreferenceAttributes_t {
     pub const CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: cublasLtMatmulPreferenceAttributes_t = cublasLtMatmulPreferenceAttributes_t(
         1,

@@ -16,6 +16,9 @@ use super::*;
 use crate::dnn::reference::activate;
 
 static REAL: OnceLock<Table> = OnceLock::new();
+/// How many suggestions were asked for last.
+pub static LAST_CAPACITY: AtomicUsize = AtomicUsize::new(0);
+
 const SUCCESS: Status = Status::CUBLAS_STATUS_SUCCESS;
 
 pub(super) fn install(real: Option<Table>) {
@@ -97,18 +100,20 @@ unsafe extern "C" fn cublasLtMatmulAlgoGetHeuristic(
     _c: usize,
     _d: usize,
     preference: usize,
-    _capacity: i32,
+    capacity: i32,
     results: *mut cublasLtMatmulHeuristicResult_t,
     count: &mut i32,
 ) -> Status {
     SEARCHES.fetch_add(1, Relaxed);
+    LAST_CAPACITY.store(capacity as usize, Relaxed);
     let limit = get(preference, Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES.0)[0] as usize;
     let first = Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES.0;
     let [a, b, c, d] = [0, 1, 2, 3].map(|index| get(preference, first + index)[0] as u64);
     let bias = get(product, Product::CUBLASLT_MATMUL_DESC_BIAS_POINTER.0);
     let bias = bias.first().map_or(1, |address| 1 << address.trailing_zeros());
     *count = 0;
-    for (index, bytes) in WORKSPACES.into_iter().enumerate().filter(|(_, bytes)| *bytes <= limit) {
+    let fitting = WORKSPACES.into_iter().enumerate().filter(|(_, bytes)| *bytes <= limit);
+    for (index, bytes) in fitting.take(capacity as usize) {
         let result = &mut *results.add(*count as usize);
         result.algo.data = [index as u64, a, b, c, d, bias, 0, 0];
         (result.workspaceSize, result.state, *count) = (bytes, SUCCESS, *count + 1);
@@ -142,16 +147,23 @@ struct Matrix {
 impl Matrix {
     fn new(layout: usize, address: u64, alignment: u64) -> Self {
         let made_with = get(layout, MADE_WITH);
-        let (element, bytes) = match cudaDataType(made_with[0] as u32) {
-            cudaDataType::CUDA_R_16F => (Element::F16, 2),
-            cudaDataType::CUDA_R_16BF => (Element::Bf16, 2),
-            cudaDataType::CUDA_R_32F => (Element::F32, 4),
-            _ => (Element::F64, 8),
+        let element = match cudaDataType(made_with[0] as u32) {
+            cudaDataType::CUDA_R_16F => Element::F16,
+            cudaDataType::CUDA_R_16BF => Element::Bf16,
+            cudaDataType::CUDA_R_32F => Element::F32,
+            cudaDataType::CUDA_R_8F_E4M3 => Element::E4M3,
+            cudaDataType::CUDA_R_8F_E5M2 => Element::E5M2,
+            cudaDataType::CUDA_R_8I => Element::I8,
+            cudaDataType::CUDA_R_32I => Element::I32,
+            _ => Element::F64,
         };
         let [rows, columns, leading] = [1, 2, 3].map(|index| made_with[index] as usize);
         let batch = get(layout, Layout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT.0)[0] as usize;
         let stride = get(layout, Layout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET.0)[0] as usize;
-        assert!((address | (stride as u64 * bytes)).is_multiple_of(alignment) && leading >= rows);
+        assert!(
+            (address | (stride as u64 * element.size())).is_multiple_of(alignment)
+                && leading >= rows
+        );
         Self { element, address, rows, columns, leading, batch, stride }
     }
 
@@ -187,6 +199,7 @@ unsafe extern "C" fn cublasLtMatmul(
     assert!(workspace_bytes >= WORKSPACES[algorithm[0] as usize]);
     let [alpha, beta] = [alpha, beta].map(|scalar| match get(product, MADE_WITH)[0] as u32 {
         scale if scale == cudaDataType::CUDA_R_64F.0 => *scalar.cast::<f64>(),
+        scale if scale == cudaDataType::CUDA_R_32I.0 => f64::from(*scalar.cast::<i32>()),
         _ => f64::from(*scalar.cast::<f32>()),
     });
     let [a, b, c, d] = [(a_layout, a, 1), (b_layout, b, 2), (c_layout, c, 3), (d_layout, d, 4)]
@@ -204,17 +217,37 @@ unsafe extern "C" fn cublasLtMatmul(
     let ((m, k), (b_rows, n)) = (shape(a, flip_a), shape(b, flip_b));
     assert_eq!((b_rows, m, n), (k, d.rows, d.columns));
     assert!(bias.is_none_or(|bias| bias.is_multiple_of(algorithm[5])));
+    let scales = [
+        (
+            Product::CUBLASLT_MATMUL_DESC_A_SCALE_POINTER,
+            Product::CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+            m,
+        ),
+        (
+            Product::CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+            Product::CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+            n,
+        ),
+    ]
+    .map(|(pointer, mode, lines)| {
+        let address = *get(product, pointer.0).first()? as u64;
+        assert!(address.is_multiple_of(16));
+        Some((address, if get(product, mode.0) == [3] { lines } else { 1 }))
+    });
 
     queue((handle, None), stream, (workspace, workspace_bytes), move |kernel| {
         let [left, right, old, mut new] = [a, b, c, d].map(|matrix| matrix.read(kernel));
         let bias = bias.map_or(vec![0.0; m], |bias| d.element.read(kernel, bias, m));
+        let [of_a, of_b] =
+            scales.map(|s| s.map_or(vec![1.0], |(at, len)| Element::F32.read(kernel, at, len)));
         for [p, i, j] in crate::dnn::reference::indices([d.batch, m, n]) {
             let term = |l| {
                 left[if flip_a { a.at(p, l, i) } else { a.at(p, i, l) }]
                     * right[if flip_b { b.at(p, j, l) } else { b.at(p, l, j) }]
             };
             let old = if beta == 0.0 { 0.0 } else { beta * old[c.at(p, i, j)] };
-            let sum = alpha * (0..k).map(term).sum::<f64>() + old + bias[i];
+            let factor = alpha * of_a[i % of_a.len()] * of_b[j % of_b.len()];
+            let sum = factor * (0..k).map(term).sum::<f64>() + old + bias[i];
             new[d.at(p, i, j)] = activation.map_or(sum, |function| activate(function, sum));
         }
         d.element.write(kernel, d.address, &new);

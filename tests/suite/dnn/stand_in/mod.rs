@@ -10,7 +10,7 @@
 mod blas;
 mod cudnn;
 mod graph;
-mod maxima;
+mod kernels;
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -18,10 +18,11 @@ use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once};
 
-use cuda_safe::dnn::{bf16, f16};
+use cuda_safe::dnn::{F8E4M3, F8E5M2, bf16, f16};
 use cuda_safe::sys::{self, CUstream};
 use cuda_safe_sim::Kernel;
 
+pub use blas::LAST_CAPACITY;
 pub use cudnn::DECLINE_NEXT;
 
 /// The workspace of each plan that is made up. In cuDNN the first claims tensor cores.
@@ -53,7 +54,7 @@ fn install_with(blas: Option<sys::cublas_lt::Table>, cudnn: Option<sys::cudnn::T
     ONCE.call_once(|| {
         blas::install(blas);
         cudnn::install(cudnn);
-        maxima::install();
+        kernels::install();
         cuda_safe_sim::register_kernel("job", |kernel| {
             let job = Arc::clone(&JOBS.lock().unwrap()[kernel.arg::<u64>(0) as usize]);
             job(kernel);
@@ -167,15 +168,32 @@ enum Element {
     Bf16,
     F32,
     F64,
+    E4M3,
+    E5M2,
+    I8,
+    I32,
 }
 
 impl Element {
+    fn size(self) -> u64 {
+        match self {
+            Self::E4M3 | Self::E5M2 | Self::I8 => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::I32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
     fn read(self, kernel: &Kernel, address: u64, len: usize) -> Vec<f64> {
         match self {
             Self::F16 => kernel.read::<f16>(address, len).into_iter().map(f64::from).collect(),
             Self::Bf16 => kernel.read::<bf16>(address, len).into_iter().map(f64::from).collect(),
             Self::F32 => kernel.read::<f32>(address, len).into_iter().map(f64::from).collect(),
             Self::F64 => kernel.read(address, len),
+            Self::E4M3 => kernel.read::<F8E4M3>(address, len).into_iter().map(f64::from).collect(),
+            Self::E5M2 => kernel.read::<F8E5M2>(address, len).into_iter().map(f64::from).collect(),
+            Self::I8 => kernel.read::<i8>(address, len).into_iter().map(f64::from).collect(),
+            Self::I32 => kernel.read::<i32>(address, len).into_iter().map(f64::from).collect(),
         }
     }
 
@@ -186,6 +204,14 @@ impl Element {
             Self::Bf16 => kernel.write(address, &Vec::from_iter(values.map(bf16::from_f64))),
             Self::F32 => kernel.write(address, &Vec::from_iter(values.map(|value| value as f32))),
             Self::F64 => kernel.write(address, &Vec::from_iter(values)),
+            Self::E4M3 => kernel.write(address, &Vec::from_iter(values.map(F8E4M3::from_f64))),
+            Self::E5M2 => kernel.write(address, &Vec::from_iter(values.map(F8E5M2::from_f64))),
+            Self::I8 => {
+                kernel.write(address, &Vec::from_iter(values.map(|x| x.round_ties_even() as i8)))
+            }
+            Self::I32 => {
+                kernel.write(address, &Vec::from_iter(values.map(|x| x.round_ties_even() as i32)))
+            }
         }
     }
 }
