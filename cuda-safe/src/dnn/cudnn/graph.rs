@@ -11,7 +11,7 @@ use cuda_sys::cudnn::{
 use super::descriptor::{Descriptor, attribute, describe, kind};
 use crate::dnn::element::Type;
 use crate::dnn::plan::Each;
-use crate::dnn::{Activation, Conv2d, DnnResult, Layout, Pool2d, Pooling};
+use crate::dnn::{Conv2d, DnnResult, Layout, Pool2d, Pooling};
 
 const OUTPUT: usize = 0;
 const INPUT: usize = 1;
@@ -40,11 +40,6 @@ pub(in crate::dnn) enum Operation {
         pool: Pool2d,
         output: [usize; 4],
     },
-    Activation {
-        activation: Activation,
-        rows: usize,
-        columns: usize,
-    },
 }
 
 /// All that a plan depends on.
@@ -71,23 +66,6 @@ pub(super) fn operations(cudnn: &'static Table, problem: Problem) -> DnnResult<V
     match problem.operation {
         Operation::Conv { conv, output, relu } => builder.conv(conv, output, relu),
         Operation::Pool { pool, output } => builder.pool(pool, output),
-        Operation::Activation { activation, rows, columns } => {
-            // As a batch of one matrix: as an image, no engine takes a single channel.
-            let matrix = |id| builder.tensor(id, [1, rows, columns], [rows * columns, columns, 1]);
-            Ok(vec![builder.pointwise(mode(activation), matrix(INPUT)?, None, matrix(OUTPUT)?)?])
-        }
-    }
-}
-
-fn mode(activation: Activation) -> Pointwise {
-    match activation {
-        Activation::Relu => Pointwise::CUDNN_POINTWISE_RELU_FWD,
-        Activation::Gelu => Pointwise::CUDNN_POINTWISE_GELU_FWD,
-        Activation::GeluTanh => Pointwise::CUDNN_POINTWISE_GELU_APPROX_TANH_FWD,
-        Activation::Sigmoid => Pointwise::CUDNN_POINTWISE_SIGMOID_FWD,
-        Activation::Tanh => Pointwise::CUDNN_POINTWISE_TANH_FWD,
-        Activation::Silu => Pointwise::CUDNN_POINTWISE_SWISH_FWD,
-        Activation::Elu => Pointwise::CUDNN_POINTWISE_ELU_FWD,
     }
 }
 
@@ -163,7 +141,7 @@ impl Builder {
                 steps.push((Pointwise::CUDNN_POINTWISE_ADD, Some(image(id, shape)?)));
             }
         }
-        steps.extend(relu.then_some((mode(Activation::Relu), None)));
+        steps.extend(relu.then_some((Pointwise::CUDNN_POINTWISE_RELU_FWD, None)));
         let mut ids = (FIRST_VIRTUAL..).take(steps.len());
         let mut next_result = || image(ids.next().unwrap_or(OUTPUT), output);
 
@@ -224,23 +202,15 @@ impl Builder {
                 CUDNN_ATTR_RESAMPLE_POST_PADDINGS: wide(pool.window.padding)[..],
             }
         );
-        // A second step rules the usual engine out.
-        let has_second_step = pool.defeats_usual_engine(self.problem.element, output);
         let layout = pool.described_layout();
         let image = |id, shape| self.image(id, shape, layout);
-        let result = image(if has_second_step { FIRST_VIRTUAL } else { OUTPUT }, output)?;
-        let mut nodes = vec![describe!(
+        Ok(vec![describe!(
             self.cudnn,
             CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR {
                 CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC: image(INPUT, pool.input)?,
-                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC: result,
+                CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC: image(OUTPUT, output)?,
                 CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC: window,
             }
-        )];
-        if has_second_step {
-            let identity = Pointwise::CUDNN_POINTWISE_IDENTITY;
-            nodes.push(self.pointwise(identity, result, None, image(OUTPUT, output)?)?);
-        }
-        Ok(nodes)
+        )])
     }
 }
