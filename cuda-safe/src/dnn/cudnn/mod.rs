@@ -123,7 +123,7 @@ impl Drop for RawHandle {
 pub(super) struct Session {
     cudnn: &'static Table,
     raw: Handle<cudnnContext>,
-    /// The handle has device memory and streams of its own, so each operation writes this.
+    /// It keeps the handle ours. An operation's scratch memory is its workspace, so each only reads this.
     resource: Arc<dyn Resource>,
     /// The stream that the handle is set to, which cuDNN may look at in any call.
     bound: Mutex<Option<Stream>>,
@@ -158,7 +158,7 @@ impl Session {
     }
 
     fn used(&self) -> Use<'_> {
-        Use::whole(&self.resource, Access::Write)
+        Use::whole(&self.resource, Access::Read)
     }
 }
 
