@@ -9,8 +9,7 @@ use cuda_safe::Context;
 use cudarc::driver::CudaContext;
 
 use crate::raw;
-use crate::row::{Contender, OURS, RAW, RAW_AGAIN, Row, WHOLE, WHOLE_AGAIN};
-use crate::torch::{TORCH, TORCH_AGAIN};
+use crate::row::{Contender, OURS, RAW, Row};
 
 const WARM_UP: Duration = Duration::from_millis(200);
 const MIN_ROUNDS: usize = 11;
@@ -132,14 +131,17 @@ impl Figures {
         self.median(OURS) / self.median(row.against)
     }
 
-    /// How far raw is from itself, as a fraction, or what stands in for raw in a row that has none.
+    /// How far a contender is from itself, as a fraction. Its second entry is named `…_again`.
     pub fn noise(&self) -> f64 {
         if self.rounds == 1 {
             return 0.0;
         }
-        let apart = |first, again| (self.median(again) / self.median(first) - 1.0).abs();
-        // `min` passes over the NaN of the pairs that are missing.
-        apart(RAW, RAW_AGAIN).min(apart(TORCH, TORCH_AGAIN)).min(apart(WHOLE, WHOLE_AGAIN))
+        let apart = self.medians().filter_map(|(who, again)| {
+            let first = Contender { name: who.name.strip_suffix("_again")?, ..who };
+            Some((again / self.median(first) - 1.0).abs())
+        });
+        // `min` passes over the NaN.
+        apart.fold(f64::NAN, f64::min)
     }
 
     /// The range of the middle half of raw's rounds, as a fraction, or the noise if that is more.
