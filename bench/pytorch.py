@@ -3,7 +3,8 @@
 
 make DIR            writes DIR/weights.safetensors and DIR/sample.safetensors
 time resnet18 DIR   does that too, then gives a time in ms for each line of input
-time gemm           gives a rate in TFLOP/s for each line of input
+time gemm           gives a rate in TFLOP/s for each line of input, and so does gemm_fp8
+time rms_norm       gives a rate in GB/s for each line of input
 
 `time` prints `ready` and its versions first. It needs a GPU; `make` doesn't.
 """
@@ -88,6 +89,7 @@ def resnet18_turn(args):
     model, x, expected = make(args.folder, args.batch, args.side)
     model, x = folded(model), x.half().contiguous(memory_format=torch.channels_last)
     torch.backends.cudnn.benchmark = True
+    model = torch.compile(model)
     graph, side_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
     with torch.cuda.stream(side_stream):
@@ -107,8 +109,12 @@ def resnet18_turn(args):
     return turn
 
 
+def uniform(*shape):
+    return torch.empty(shape, device=DEVICE).uniform_(-1, 1).bfloat16()
+
+
 def gemm_turn(args):
-    a, b, c = (torch.empty(args.size, args.size, device=DEVICE).uniform_(-1, 1).bfloat16() for _ in "abc")
+    a, b, c = (uniform(args.size, args.size) for _ in "abc")
     expected = a[-1].double() @ b.double()
 
     def turn():
@@ -120,17 +126,51 @@ def gemm_turn(args):
     return turn
 
 
+def gemm_fp8_turn(args):
+    a, b = (uniform(args.size, args.size).to(torch.float8_e4m3fn) for _ in "ab")
+    c, scales = uniform(args.size, args.size), [torch.tensor(s, device=DEVICE) for s in (0.5, 0.25)]
+    expected = a[-1].double() @ b.double().T / 8
+
+    def turn():
+        c.fill_(float("nan"))
+        seconds = seconds_per_call(args.calls, lambda: torch._scaled_mm(a, b.T, *scales, out_dtype=c.dtype, out=c))
+        check(c[-1], expected, 2e-2)
+        return 2 * args.size**3 / seconds / 1e12
+
+    return turn
+
+
+def rms_norm_turn(args):
+    x, weight = uniform(args.rows, args.width), uniform(args.width)
+    last = x[-1].double()
+    expected = last * (last.square().mean() + 1e-5).rsqrt() * weight
+
+    def norm():
+        return torch.nn.functional.rms_norm(x, [args.width], weight, 1e-5)
+
+    def turn():
+        seconds = seconds_per_call(args.calls, norm)
+        check(norm()[-1], expected, 2e-2)
+        return 2 * x.nbytes / seconds / 1e9
+
+    return turn
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     rows = commands.add_parser("time").add_subparsers(dest="row", required=True)
-    network, gemm = rows.add_parser("resnet18"), rows.add_parser("gemm")
+    network, gemm, fp8, norm = map(rows.add_parser, ["resnet18", "gemm", "gemm_fp8", "rms_norm"])
     for command in [commands.add_parser("make"), network]:
         command.add_argument("folder", type=Path)
         command.add_argument("--batch", type=int, default=8)
         command.add_argument("--side", type=int, default=224, help="the images' height and width")
-    gemm.add_argument("--size", type=int, default=8192)
-    for command, prepare in [(network, resnet18_turn), (gemm, gemm_turn)]:
+    for command in [gemm, fp8]:
+        command.add_argument("--size", type=int, default=8192)
+    norm.add_argument("--rows", type=int, default=16384)
+    norm.add_argument("--width", type=int, default=4096)
+    turns = [(network, resnet18_turn), (gemm, gemm_turn), (fp8, gemm_fp8_turn), (norm, rms_norm_turn)]
+    for command, prepare in turns:
         command.add_argument("--calls", type=int, default=10, help="how many are timed in a turn")
         command.set_defaults(prepare=prepare)
     args = parser.parse_args()
