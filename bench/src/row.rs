@@ -71,11 +71,11 @@ impl Bound {
         }
     }
 
-    /// The noise that a verdict can bear: half the bound's distance from a tie.
+    /// The noise that a verdict can bear: half the bound's distance from a tie, unless it is one.
     pub fn tolerance(self) -> f64 {
         match self {
+            Self::AtMost(1.0) | Self::AtLeast(1.0) | Self::NoLoss => 0.02,
             Self::AtMost(limit) | Self::AtLeast(limit) => (limit - 1.0).abs() / 2.0,
-            Self::NoLoss => 0.02,
         }
     }
 }
