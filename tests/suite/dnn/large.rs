@@ -4,7 +4,8 @@ use std::iter::repeat_n;
 
 use cuda_safe::Library;
 use cuda_safe::dnn::{
-    Activation, BlasStatus, DnnError, Epilogue, Gemm, Layout, Pool2d, Pooling, f16,
+    Activation, BlasStatus, DnnError, Epilogue, Gated, Gemm, IndexedRows, Layout, Norm, NormTerms,
+    Pool2d, Pooling, Rotary, Scaling, f16,
 };
 use cuda_safe::prelude::*;
 
@@ -15,6 +16,7 @@ use crate::harness::*;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(a_long_pooling_writes_every_output).alone(),
+        case!(our_kernels_reach_elements_beyond_32_bits).alone(),
         case!(a_thin_product_with_a_huge_matrix_has_its_epilogue).alone(),
         case!(a_product_that_only_the_thin_algorithm_takes_is_refused_or_right).alone(),
     ]
@@ -41,6 +43,37 @@ fn pool_ramps(sheet: &mut Sheet, layout: Layout, output: [usize; 4], window: usi
     let (x, mut y) = (sheet.upload::<f32>(&ramps(0))?, sheet.poisoned(expected.len())?);
     let outcome = sheet.dnn.pool2d(&pool, &mut y.view_mut(), &x.view());
     sheet.note(pool, (outcome, &y), &expected, f64::MIN_POSITIVE)
+}
+
+/// Every element is the same at each step, and the first and last rows are looked at.
+fn our_kernels_reach_elements_beyond_32_bits() -> Outcome {
+    const WIDTH: usize = 4096;
+    const ROWS: usize = (1 << 20) + 2;
+    needs(!under_sanitizer() && !on_simulator(), "a GPU at full speed")?;
+    super::needs_kernels()?;
+    let mut dnn = Sheet::new()?.dnn;
+    needs(dnn.context().memory_info()?.free > 24 << 30, "24 GiB of free memory")?;
+    let stream = dnn.stream().clone();
+    let (mut x, mut y) =
+        (DeviceBuffer::alloc(&stream, ROWS * WIDTH)?, DeviceBuffer::zeroed(&stream, ROWS * WIDTH)?);
+    stream.fill(&mut x, f16::from_f32(3.0))?;
+    let two = DeviceBuffer::from_slice(&stream, &[2.0])?;
+    let half_turns = DeviceBuffer::from_slice(&stream, &[std::f32::consts::PI; 32])?;
+    let positions = DeviceBuffer::from_slice(&stream, &vec![1; ROWS])?;
+    dnn.norm(&Norm::rms(ROWS, WIDTH), &mut y, &x, NormTerms::new())?;
+    dnn.cast(&mut x, &y, Scaling::multiply(&two))?;
+    dnn.gated(&Gated::new(Activation::Relu, ROWS, WIDTH), &mut y, &x, &x)?;
+    dnn.activation(Activation::Relu, &mut x, &y)?;
+    dnn.rotary(&Rotary::new(ROWS, 64, 64), &mut x, &positions, &half_turns)?;
+    let (ends, mut got) = ([0, ROWS as i32 - 1], y.slice_mut(..2 * WIDTH)?);
+    dnn.gather(
+        &IndexedRows::new(2, ROWS, WIDTH),
+        &mut got,
+        &x,
+        &DeviceBuffer::from_slice(&stream, &ends)?,
+    )?;
+    assert!(got.to_vec()? == [f16::from_f32(-4.0); 2 * WIDTH]);
+    Ok(())
 }
 
 fn a_thin_product_with_a_huge_matrix_has_its_epilogue() -> Outcome {

@@ -12,6 +12,10 @@ use crate::harness::*;
 /// Tensor cores keep about 14 bits of a sum of 8-bit floats.
 const FP8: f64 = 2e-3;
 
+pub fn tests() -> Vec<Test> {
+    vec![case!(mixed_products_are_captured_at_first_use_and_follow_their_scales).alone()]
+}
+
 /// Both inputs are stored along k.
 #[derive(Clone, Copy, Debug, Default)]
 struct Case {
@@ -197,4 +201,34 @@ fn integers(sheet: &mut Sheet, case: Case, offset: usize) -> Outcome {
     // The sheet takes floats, so it is shown whether every element and guard is right.
     let verdict = sheet.upload::<f32>(&[f64::from(is_exact)])?;
     sheet.note(("i8", case), (outcome, &verdict), &[1.0], f64::MIN_POSITIVE)
+}
+
+fn mixed_products_are_captured_at_first_use_and_follow_their_scales() -> Outcome {
+    super::needs_libraries().and_then(|()| super::needs_kernels())?;
+    let mut dnn = Sheet::new()?.dnn;
+    needs(dnn.sm_version() >= SmVersion::new(8, 9), "a GPU with FP8")?;
+    let (stream, other) = (dnn.stream().clone(), Stream::new(dnn.context())?);
+    let gemm = Gemm::new(16, 16, 16).transpose_b(true);
+    let ones = DeviceBuffer::from_slice(&other, &[F8E4M3::ONE; 256])?;
+    let (mut scales, mut squares) =
+        (DeviceBuffer::zeroed(&other, 2)?, DeviceBuffer::zeroed(&other, 256)?);
+    let graph = stream.capture(|stream| {
+        let (mut x, mut y) =
+            (DeviceBuffer::<bf16>::alloc(stream, 256)?, DeviceBuffer::alloc(stream, 256)?);
+        let (mut bytes, of_a, of_b) =
+            (DeviceBuffer::alloc(stream, 256)?, scales.slice(..1)?, scales.slice(1..)?);
+        let (scales, relu) =
+            (Scales::per_tensor(&of_a, &of_b), Epilogue::new().activation(Activation::Relu));
+        dnn.blas_mut().gemm_fp8(&gemm, &mut x, &ones, &ones, scales, relu)?;
+        dnn.blas_mut().gemm_to_f32(&gemm, &mut y, &x, &x, Epilogue::new())?;
+        dnn.cast(&mut bytes, &y, Scaling::none())?;
+        Ok(dnn.blas_mut().gemm_i8(&gemm, &mut squares, &bytes, &bytes)?)
+    })?;
+    let graph = graph.instantiate()?;
+    for (values, byte) in [([0.25, 0.25], 16), ([0.25, -0.25], 0), ([0.5, 0.25], 64)] {
+        other.copy(&mut scales, &values[..])?;
+        stream.replay(&graph)?;
+        assert_eq!(squares.to_vec()?, [16 * byte * byte; 256]);
+    }
+    Ok(())
 }

@@ -40,7 +40,7 @@ pub fn tests() -> Vec<Test> {
         case!(the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100)
             .simulated(|simulator| simulator),
     ];
-    let own = [casts::tests(), overlap::tests(), refusals::tests(), rows::tests()];
+    let own = [casts::tests(), mixed::tests(), overlap::tests(), refusals::tests(), rows::tests()];
     [sums, large::tests(), shapes::tests(), handle::tests()]
         .into_iter()
         .chain(own)

@@ -1,6 +1,6 @@
 //! One handle's work on several streams, and their workspaces.
 
-use cuda_safe::dnn::{DnnHandle, Epilogue, Gemm};
+use cuda_safe::dnn::{Conv2d, DnnHandle, Epilogue, Gemm, Layout};
 use cuda_safe::prelude::*;
 
 use super::handle::{LEN, Net};
@@ -11,7 +11,7 @@ use crate::harness::*;
 pub fn tests() -> Vec<Test> {
     vec![
         case!(graphs_of_one_handle_overlap),
-        case!(products_that_split_their_sums_are_right_on_many_streams_at_once),
+        case!(long_sums_are_right_on_many_streams_at_once),
         case!(streams_have_workspaces_of_their_own_until_the_limit)
             .simulated(|simulator| simulator),
         case!(a_workspace_that_was_set_is_kept_across_streams),
@@ -40,33 +40,39 @@ fn graphs_of_one_handle_overlap() -> Outcome {
 }
 
 /// Long sums of few outputs are split through the workspace, so sharing one would mix them up.
-fn products_that_split_their_sums_are_right_on_many_streams_at_once() -> Outcome {
+fn long_sums_are_right_on_many_streams_at_once() -> Outcome {
     needs_libraries()?;
-    let (k, rounds) = if on_simulator() { (4, 2) } else { (1 << 16, 40) };
-    let (rig, gemm) = (Rig::new()?, Gemm::new(16, 16, k).beta(1.0));
+    let (k, rounds) = if on_simulator() { (4, 2) } else { (1 << 16, 20) };
+    let (rig, gemm) = (Rig::new()?, Gemm::new(16, 16, k));
+    let conv = Conv2d::new([1, k, 4, 4], [16, k, 1, 1]).layout(Layout::Nhwc);
     let (mut dnn, ones) =
         (DnnHandle::new(&rig.ctx)?, DeviceBuffer::from_slice(&rig.a, &vec![1_f32; 16 * k])?);
+    // It adds 2 k times the value of `x` to `sums`.
+    let step = |dnn: &mut DnnHandle, [x, half, sums]: &mut [DeviceBuffer<f32>; 3]| {
+        dnn.conv2d(&conv, half, x, &ones, Epilogue::new().residual(sums))?;
+        dnn.blas_mut().gemm(&gemm, sums, x, &ones, Epilogue::new().residual(half))
+    };
     let mut lanes = Vec::new();
     for lane in 0..6 {
         let stream = Stream::new(&rig.ctx)?;
-        let a = DeviceBuffer::from_slice(&stream, &vec![lane as f32; 16 * k])?;
-        let mut c = DeviceBuffer::zeroed(&stream, 256)?;
+        let x = DeviceBuffer::from_slice(&stream, &vec![lane as f32; 16 * k])?;
+        let mut buffers =
+            [x, DeviceBuffer::zeroed(&stream, 256)?, DeviceBuffer::zeroed(&stream, 256)?];
         dnn.set_stream(&stream)?;
-        let graph = stream
-            .capture(|_| Ok(dnn.blas_mut().gemm(&gemm, &mut c, &a, &ones, Epilogue::new())?))?;
-        lanes.push((stream, graph.instantiate()?, a, c));
+        let graph = stream.capture(|_| Ok(step(&mut dnn, &mut buffers)?))?.instantiate()?;
+        lanes.push((stream, graph, buffers));
     }
     for round in 0..rounds {
-        for (stream, graph, a, c) in &mut lanes {
+        for (stream, graph, buffers) in &mut lanes {
             dnn.set_stream(stream)?;
             match round % 2 {
-                0 => dnn.blas_mut().gemm(&gemm, c, a, &ones, Epilogue::new())?,
+                0 => step(&mut dnn, buffers)?,
                 _ => stream.replay(graph)?,
             }
         }
     }
-    for (lane, (.., c)) in lanes.iter().enumerate() {
-        assert_eq!(c.to_vec()?, [(lane * k * rounds) as f32; 256]);
+    for (lane, (.., [.., sums])) in lanes.iter().enumerate() {
+        assert_eq!(sums.to_vec()?, [(2 * lane * k * rounds) as f32; 256]);
     }
     Ok(())
 }

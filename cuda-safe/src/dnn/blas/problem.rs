@@ -189,6 +189,9 @@ impl Problem {
                 |raw| call!(lt.cublasLtMatrixLayoutCreate(raw, element, rows, columns, leading)),
                 lt.cublasLtMatrixLayoutDestroy,
             )?;
+            if self.batch == 1 {
+                return Ok(layout);
+            }
             set!(
                 lt.cublasLtMatrixLayoutSetAttribute(layout),
                 cublasLtMatrixLayoutAttribute_t {

@@ -158,8 +158,10 @@ impl Matrix {
             _ => Element::F64,
         };
         let [rows, columns, leading] = [1, 2, 3].map(|index| made_with[index] as usize);
-        let batch = get(layout, Layout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT.0)[0] as usize;
-        let stride = get(layout, Layout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET.0)[0] as usize;
+        let or =
+            |which: Layout, default| get(layout, which.0).first().map_or(default, |&n| n as usize);
+        let batch = or(Layout::CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 1);
+        let stride = or(Layout::CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 0);
         assert!(
             (address | (stride as u64 * element.size())).is_multiple_of(alignment)
                 && leading >= rows
