@@ -225,7 +225,7 @@ fn check_8_bits(
                 "with 8-bit inputs, the {what} of {name} must be a multiple of {multiple}, not {size}"
             );
         }
-        if addresses[index] % u64::from(unit) != 0 {
+        if !addresses[index].is_multiple_of(unit.into()) {
             invalid!("with 8-bit inputs, the address of {name} must be a multiple of {unit} bytes");
         }
     }
