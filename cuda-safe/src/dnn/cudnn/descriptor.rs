@@ -79,6 +79,7 @@ elements! {
     cudnnDataType_t = CUDNN_TYPE_DATA_TYPE,
     cudnnConvolutionMode_t = CUDNN_TYPE_CONVOLUTION_MODE,
     cudnnPointwiseMode_t = CUDNN_TYPE_POINTWISE_MODE,
+    cudnnReduceTensorOp_t = CUDNN_TYPE_REDUCTION_OPERATOR_TYPE,
     cudnnResampleMode_t = CUDNN_TYPE_RESAMPLE_MODE,
     cudnnNanPropagation_t = CUDNN_TYPE_NAN_PROPOGATION,
     cudnnPaddingMode_t = CUDNN_TYPE_PADDING_MODE,

@@ -11,7 +11,7 @@ use cuda_sys::{CUdeviceptr, CUstream, Library};
 
 use super::descriptor::{Descriptor, attribute, describe, kind};
 use super::graph::{self, Operation, Problem};
-use super::{Session, call};
+use super::{AttentionArguments, Pass, Session, call};
 use crate::dnn::element::Type;
 use crate::dnn::owned::Handles;
 use crate::dnn::plan::{Each, Plan, pointer};
@@ -82,6 +82,8 @@ fn forbidden(problem: Problem) -> &'static [Note] {
     match (problem.element, problem.operation) {
         (Type::F32, Operation::Conv { conv, .. }) if !conv.tf32 => &NOTES,
         (Type::F32, _) => &NOTES[..2],
+        // A filter's gradient sums over the whole batch, which 16 bits can't.
+        (_, Operation::Conv { pass: Pass::FilterGradient, .. }) => &NOTES[..2],
         _ => &NOTES[..1],
     }
 }
@@ -141,7 +143,7 @@ impl GraphPlan {
 }
 
 impl Plan for GraphPlan {
-    type Scalars = ();
+    type Scalars = Option<AttentionArguments>;
 
     fn workspace_bytes(&self) -> usize {
         self.workspace_bytes
@@ -160,11 +162,14 @@ impl Plan for GraphPlan {
         _: CUstream,
         addresses: Each<CUdeviceptr>,
         workspace: CUdeviceptr,
-        (): (),
+        attention: Option<AttentionArguments>,
     ) -> DnnResult<()> {
         let (cudnn, handle) = (self.session.cudnn, self.session.as_raw());
         let present = (0_i64..).zip(addresses).filter(|(_, address)| *address != 0);
-        let (ids, pointers): (Vec<_>, Vec<_>) = present.map(|(id, at)| (id, pointer(at))).unzip();
+        let (ids, pointers): (Vec<_>, Vec<_>) = match &attention {
+            Some(attention) => attention.bindings(addresses).collect(),
+            None => present.map(|(id, at)| (id, pointer(at))).collect(),
+        };
         let pack = describe!(
             cudnn,
             CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR {

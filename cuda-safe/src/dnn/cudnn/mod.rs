@@ -1,8 +1,11 @@
 //! cuDNN's handle, and the way from an operation to a plan that runs.
 
+mod attention;
+mod conv;
 mod descriptor;
 mod engine;
 mod graph;
+mod node;
 mod softmax;
 
 use std::ptr;
@@ -10,6 +13,8 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::cudnn::{self, Table, cudnnContext, cudnnStatus_t};
 
+pub(super) use attention::AttentionArguments;
+pub(super) use conv::Pass;
 pub(super) use graph::Operation;
 pub(super) use softmax::SoftmaxPlan;
 
@@ -101,7 +106,7 @@ impl DnnHandle {
             let problem = Problem { operation, element, alignments: operands.alignments() };
             let candidates = || engine::candidates(session, problem);
             // SAFETY: the problem has the operands' alignments, and the caller vouches for the shapes.
-            unsafe { queue.run((&mut self.cudnn.plans, problem), operands, (), candidates) }
+            unsafe { queue.run((&mut self.cudnn.plans, problem), operands, None, candidates) }
         })
     }
 }
@@ -122,6 +127,8 @@ impl Drop for RawHandle {
 
 pub(super) struct Session {
     cudnn: &'static Table,
+    /// 91400 is 9.14.0.
+    version: usize,
     raw: Handle<cudnnContext>,
     /// It keeps the handle ours. An operation's scratch memory is its workspace, so each only reads this.
     resource: Arc<dyn Resource>,
@@ -141,7 +148,9 @@ impl Session {
             let raw = Handle::new(raw);
             Ok((raw, Box::new(RawHandle { cudnn, raw })))
         })?;
-        Ok(Self { cudnn, raw, resource, bound: Mutex::new(None) })
+        // SAFETY: it takes nothing.
+        let version = unsafe { cudnn.cudnnGetVersion() };
+        Ok(Self { cudnn, version, raw, resource, bound: Mutex::new(None) })
     }
 
     pub(super) fn as_raw(&self) -> *mut cudnnContext {

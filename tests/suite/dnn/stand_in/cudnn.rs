@@ -16,6 +16,9 @@ use crate::dnn::reference::softmax;
 /// Makes the next execution say that its engine doesn't support it.
 pub static DECLINE_NEXT: AtomicBool = AtomicBool::new(false);
 
+/// The release that it claims to be.
+pub static CUDNN_VERSION: AtomicUsize = AtomicUsize::new(91400);
+
 static REAL: OnceLock<Table> = OnceLock::new();
 const SUCCESS: Status = Status::CUDNN_STATUS_SUCCESS;
 const DESCRIPTOR: Kind = Kind::CUDNN_TYPE_BACKEND_DESCRIPTOR;
@@ -46,7 +49,7 @@ pub(super) fn install(real: Option<Table>) {
 }
 
 extern "C" fn cudnnGetVersion() -> usize {
-    90000
+    CUDNN_VERSION.load(Relaxed)
 }
 
 extern "C" fn cudnnGetCudartVersion() -> usize {
@@ -189,7 +192,11 @@ unsafe extern "C" fn cudnnBackendExecute(handle: usize, plan: usize, pack: usize
     let bytes = get(plan, Name::CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE.0)[0] as usize;
     let ids = get(pack, Name::CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS.0).into_iter();
     let addresses = ids.zip(get(pack, Name::CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS.0)).collect();
-    let job = move |kernel: &Kernel| graph::run(kernel, graph as usize, &addresses);
+    let attention = attention::Job::new(graph as usize, &addresses);
+    let job = move |kernel: &Kernel| match &attention {
+        Some(attention) => attention.run(kernel),
+        None => graph::run(kernel, graph as usize, &addresses),
+    };
     queue((handle, Some(plan)), stream_of(handle), (workspace, bytes), job);
     SUCCESS
 }

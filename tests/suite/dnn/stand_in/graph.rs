@@ -20,19 +20,27 @@ pub(super) fn element(raw: i64) -> Element {
     }
 }
 
-fn one(object: usize, name: Name) -> usize {
+pub(super) fn one(object: usize, name: Name) -> usize {
     get(object, name.0)[0] as usize
 }
 
 /// An attribute's numbers, after as many ones as are needed.
-fn list<const N: usize>(object: usize, name: Name) -> [usize; N] {
+pub(super) fn list<const N: usize>(object: usize, name: Name) -> [usize; N] {
     let mut numbers = [1; N];
     let given = get(object, name.0).into_iter().rev();
     numbers.iter_mut().rev().zip(given).for_each(|(number, given)| *number = given as usize);
     numbers
 }
 
-struct Run<'a, 'k> {
+/// A tensor's sizes, with any depth folded into the height.
+pub(super) fn shape(tensor: usize) -> [usize; 4] {
+    match get(tensor, Name::CUDNN_ATTR_TENSOR_DIMENSIONS.0)[..] {
+        [n, c, d, h, w] => [n, c, d * h, w].map(|size| size as usize),
+        _ => list(tensor, Name::CUDNN_ATTR_TENSOR_DIMENSIONS),
+    }
+}
+
+pub(super) struct Run<'a, 'k> {
     kernel: &'a Kernel<'k>,
     addresses: &'a BTreeMap<i64, i64>,
     /// The virtual tensors, by id.
@@ -45,14 +53,14 @@ impl Run<'_, '_> {
         let address =
             self.addresses[&(one(tensor, Name::CUDNN_ATTR_TENSOR_UNIQUE_ID) as i64)] as u64;
         assert!(address.is_multiple_of(one(tensor, Name::CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) as u64));
-        let strides = list::<4>(tensor, Name::CUDNN_ATTR_TENSOR_STRIDES);
-        let offset = |index: [usize; 4]| index.iter().zip(strides).map(|(i, s)| i * s).sum();
+        let strides = list::<5>(tensor, Name::CUDNN_ATTR_TENSOR_STRIDES);
+        let offset = |index: [usize; 5]| index.iter().zip(strides).map(|(i, s)| i * s).sum();
         let offsets =
             indices(list(tensor, Name::CUDNN_ATTR_TENSOR_DIMENSIONS)).map(offset).collect();
         (element(one(tensor, Name::CUDNN_ATTR_TENSOR_DATA_TYPE) as i64), address, offsets)
     }
 
-    fn load(&self, node: usize, name: Name) -> Tensor {
+    pub(super) fn load(&self, node: usize, name: Name) -> Tensor {
         let tensor = one(node, name);
         if one(tensor, Name::CUDNN_ATTR_TENSOR_IS_VIRTUAL) == 1 {
             return self.unstored[&one(tensor, Name::CUDNN_ATTR_TENSOR_UNIQUE_ID)].clone();
@@ -60,12 +68,12 @@ impl Run<'_, '_> {
         let (element, address, offsets) = self.place(tensor);
         let stored = element.read(self.kernel, address, offsets[offsets.len() - 1] + 1);
         let values = offsets.into_iter().map(|offset| stored[offset]).collect();
-        Tensor { shape: list(tensor, Name::CUDNN_ATTR_TENSOR_DIMENSIONS), values }
+        Tensor { shape: shape(tensor), values }
     }
 
-    fn store(&mut self, node: usize, name: Name, result: Tensor) {
+    pub(super) fn store(&mut self, node: usize, name: Name, result: Tensor) {
         let tensor = one(node, name);
-        assert_eq!(result.shape, list(tensor, Name::CUDNN_ATTR_TENSOR_DIMENSIONS));
+        assert_eq!(result.shape, shape(tensor));
         if one(tensor, Name::CUDNN_ATTR_TENSOR_IS_VIRTUAL) == 1 {
             self.unstored.insert(one(tensor, Name::CUDNN_ATTR_TENSOR_UNIQUE_ID), result);
             return;
@@ -74,19 +82,6 @@ impl Run<'_, '_> {
         let mut stored = vec![f64::NAN; offsets.len()];
         offsets.into_iter().zip(result.values).for_each(|(offset, value)| stored[offset] = value);
         element.write(self.kernel, address, &stored);
-    }
-
-    fn conv(&mut self, node: usize) {
-        let conv = one(node, Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC);
-        let window = Window {
-            stride: list(conv, Name::CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
-            padding: list(conv, Name::CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS),
-            dilation: list(conv, Name::CUDNN_ATTR_CONVOLUTION_DILATIONS),
-        };
-        let x = self.load(node, Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X);
-        let w = self.load(node, Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W);
-        let y = reference::conv(&x, &w, window);
-        self.store(node, Name::CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, y);
     }
 
     fn pool(&mut self, node: usize) {
@@ -111,16 +106,8 @@ impl Run<'_, '_> {
     fn pointwise(&mut self, node: usize) {
         let x = self.load(node, Name::CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
         let function = one(node, Name::CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
-        let apply = |activation| x.map(|value| activate(activation, value));
         let y = match Pointwise(one(function, Name::CUDNN_ATTR_POINTWISE_MODE) as u32) {
-            Pointwise::CUDNN_POINTWISE_IDENTITY => x.map(|value| value),
-            Pointwise::CUDNN_POINTWISE_RELU_FWD => apply(Activation::Relu),
-            Pointwise::CUDNN_POINTWISE_GELU_FWD => apply(Activation::Gelu),
-            Pointwise::CUDNN_POINTWISE_GELU_APPROX_TANH_FWD => apply(Activation::GeluTanh),
-            Pointwise::CUDNN_POINTWISE_SIGMOID_FWD => apply(Activation::Sigmoid),
-            Pointwise::CUDNN_POINTWISE_TANH_FWD => apply(Activation::Tanh),
-            Pointwise::CUDNN_POINTWISE_SWISH_FWD => apply(Activation::Silu),
-            Pointwise::CUDNN_POINTWISE_ELU_FWD => apply(Activation::Elu),
+            Pointwise::CUDNN_POINTWISE_RELU_FWD => x.map(|value| activate(Activation::Relu, value)),
             _ => x.plus(&self.load(node, Name::CUDNN_ATTR_OPERATION_POINTWISE_BDESC)),
         };
         self.store(node, Name::CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y);
@@ -131,9 +118,9 @@ pub(super) fn run(kernel: &Kernel, graph: usize, addresses: &BTreeMap<i64, i64>)
     let mut run = Run { kernel, addresses, unstored: BTreeMap::new() };
     for node in get(graph, Name::CUDNN_ATTR_OPERATIONGRAPH_OPS.0).into_iter().map(|n| n as usize) {
         match Type(get(node, MADE_WITH)[0] as u32) {
-            Type::CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR => run.conv(node),
             Type::CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR => run.pool(node),
-            _ => run.pointwise(node),
+            Type::CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR => run.pointwise(node),
+            kind => run.conv(kind, node),
         }
     }
 }
