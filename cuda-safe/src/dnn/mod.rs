@@ -22,6 +22,7 @@
 //! Each [library](crate::Library) is loaded when an operation first needs it.
 
 mod activation;
+mod attention;
 mod blas;
 mod cast;
 mod conv;
@@ -47,9 +48,10 @@ mod tune;
 mod workspace;
 
 pub use activation::{Activation, Gated};
+pub use attention::{Attention, AttentionElement, Mask, Sequences};
 pub use blas::{BlasHandle, Gemm, Order, Scales};
 pub use cast::Scaling;
-pub use conv::Conv2d;
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d};
 pub use element::{BlasElement, CastElement, DnnElement, Fp8Element};
 pub use epilogue::Epilogue;
 pub use error::{DnnError, DnnResult};

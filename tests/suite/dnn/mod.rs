@@ -1,7 +1,9 @@
 //! `DnnHandle`. On the simulator the libraries are stand-ins, and no test there vouches for what
 //! NVIDIA's kernels compute.
 
+mod attention;
 mod casts;
+mod convolution;
 mod handle;
 mod large;
 mod layers;
@@ -44,6 +46,7 @@ pub fn tests() -> Vec<Test> {
     [sums, large::tests(), shapes::tests(), handle::tests()]
         .into_iter()
         .chain(own)
+        .chain([attention::tests(), convolution::tests()])
         .flatten()
         .collect()
 }
@@ -162,5 +165,5 @@ fn the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100() -> Outc
     needs(driver.is_ok(), "a real driver's library: run scripts/fetch-references")?;
     std::mem::forget(driver);
     stand_in::install_over_real(sys::cublas_lt::load()?, sys::cudnn::load()?);
-    check_all(&[OF_LIBRARIES, WITH_OUR_KERNELS].concat())
+    check_all(&[OF_LIBRARIES, WITH_OUR_KERNELS, attention::CHECKS, convolution::CHECKS].concat())
 }

@@ -124,7 +124,7 @@ fn a_convolution_that_does_not_fit_names_the_operand_and_dimension() -> Outcome 
     invalid(bench.conv(thrice.padding([4096, 4097]), &right), &["may have 150994944"]);
     let grouped = Conv2d::new([1, 2, 4, 5], [3, 1, 3, 3]).groups(2);
     invalid(bench.conv(grouped, &right), &["3 output channels", "2 groups"]);
-    invalid(bench.conv(Conv2d::new([1, 0, 4, 5], [3, 0, 3, 3]), &right), &["input's channels"]);
+    invalid(bench.conv(Conv2d::new([1, 0, 4, 5], [3, 0, 3, 3]), &right), &["channels 0", "has 0"]);
     let gelu = bench.run(&right, Some(Activation::Gelu), |dnn, y, [x, w], epilogue| {
         dnn.conv2d(&conv, y, x, w, epilogue)
     });

@@ -7,7 +7,9 @@
 // These are C functions, under their C names, and nearly every line follows a pointer.
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn, clippy::too_many_arguments)]
 
+mod attention;
 mod blas;
+mod conv;
 mod cudnn;
 mod graph;
 mod kernels;
@@ -23,7 +25,7 @@ use cuda_safe::sys::{self, CUstream};
 use cuda_safe_sim::Kernel;
 
 pub use blas::LAST_CAPACITY;
-pub use cudnn::DECLINE_NEXT;
+pub use cudnn::{CUDNN_VERSION, DECLINE_NEXT};
 
 /// The workspace of each plan that is made up. In cuDNN the first claims tensor cores.
 pub const WORKSPACES: [usize; 3] = [4096, 1024, 0];
@@ -55,6 +57,8 @@ fn install_with(blas: Option<sys::cublas_lt::Table>, cudnn: Option<sys::cudnn::T
         blas::install(blas);
         cudnn::install(cudnn);
         kernels::install();
+        attention::install();
+        conv::install();
         cuda_safe_sim::register_kernel("job", |kernel| {
             let job = Arc::clone(&JOBS.lock().unwrap()[kernel.arg::<u64>(0) as usize]);
             job(kernel);
