@@ -21,9 +21,14 @@ pub struct Torch {
 impl Torch {
     /// Runs `pytorch.py time` with these arguments, under `$PYTHON` or `python3`, until it is ready.
     pub fn start(arguments: &[&str]) -> Result<Self> {
+        Self::start_script(include_str!("../pytorch.py"), &[&["time"], arguments].concat())
+    }
+
+    /// The same for another script, which answers as that one does.
+    pub fn start_script(script: &str, arguments: &[&str]) -> Result<Self> {
         let python = std::env::var_os("PYTHON").unwrap_or("python3".into());
         let mut command = Command::new(&python);
-        command.args(["-c", include_str!("../pytorch.py"), "time"]).args(arguments);
+        command.args(["-c", script]).args(arguments);
         let process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut process = process.with_context(|| format!("starting {python:?}: set PYTHON"))?;
         let answers = BufReader::new(process.stdout.take().context("no pipe from PyTorch")?);
@@ -46,7 +51,7 @@ impl Torch {
     fn line(&mut self) -> Result<String> {
         let mut line = String::new();
         if self.answers.read_line(&mut line)? == 0 {
-            bail!("pytorch.py ended with {}: its message is above", self.process.wait()?);
+            bail!("PyTorch's script ended with {}: its message is above", self.process.wait()?);
         }
         Ok(line)
     }
