@@ -1,6 +1,7 @@
 //! The rows, a file for each group. To add one, put it in a file's `ROWS` and list the file here.
 
 mod alloc;
+mod attention;
 mod copy;
 mod copy_rates;
 mod disjoint;
@@ -44,6 +45,7 @@ const GROUPS: &[&[Row]] = &[
     wake::ROWS,
     grow::ROWS,
     dnn::ROWS,
+    attention::ROWS,
     kernel_cache::ROWS,
 ];
 
