@@ -9,6 +9,8 @@
 //! in NCHW, and the `logits` that PyTorch gives for it in `f32`. It needs a GPU, cuDNN and NVRTC.
 
 mod net;
+#[path = "../common/tensors.rs"]
+mod tensors;
 mod weights;
 
 use std::any::type_name;
@@ -20,7 +22,7 @@ use cuda_safe::dnn::{DnnHandle, f16};
 use cuda_safe::prelude::*;
 
 use net::{Real, ResNet18};
-use weights::{Outcome, Tensors};
+use tensors::{Outcome, Tensors};
 
 const REPLAYS: u32 = 20;
 

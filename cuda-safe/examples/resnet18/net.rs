@@ -7,7 +7,7 @@ use cuda_safe::dnn::{
 };
 use cuda_safe::prelude::*;
 
-use super::weights::{Outcome, Tensor, Tensors};
+use super::tensors::{Outcome, Tensor, Tensors};
 
 /// A type to run the network in.
 pub trait Real: DnnElement + Into<f64> {

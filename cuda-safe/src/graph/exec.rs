@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::{fmt, iter, ptr};
 
-use cuda_sys::{CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult, CUgraphInstantiate_flags};
+use cuda_sys::{
+    CUgraphExec, CUgraphExec_st, CUgraphExecUpdateResult, CUgraphInstantiate_flags, Driver,
+};
 
 use super::{Claim, Graph, GraphMemory, Node, NodeKind, Plan, Task};
 use crate::context::{Context, Cost, Release};
@@ -211,12 +213,11 @@ impl GraphExec {
         // SAFETY: the borrow keeps replays away, and the node is of the graph that is locked.
         graph.0.raw.with(|_| unsafe { task.set_in((&driver, context), exec, node) })?;
         plan.replace(node, (task.footprint, claims), &mut self.footprint);
-        // SAFETY: the borrow keeps replays away.
         if source.off.contains(&idle) {
-            unsafe { source.switch(exec, idle, false) }
-        } else {
-            Ok(())
+            // SAFETY: the borrow keeps replays away.
+            unsafe { source.switch(exec, idle, false) }?;
         }
+        Ok(())
     }
 
     /// Switches a kernel, copy or fill node off or on for later replays, in a graph that
@@ -252,17 +253,11 @@ impl Stream {
         let footprint = &graph.footprint;
         let uses = iter::once(graph.used()).chain(footprint.uses());
         // SAFETY: all that the graph uses is alive, and the stream is behind its earlier uses.
-        self.submit_with_tables(
-            Op::Blocking,
-            (uses, &footprint.table_launches),
-            |driver| unsafe {
-                footprint
-                    .awaited
-                    .iter()
-                    .try_for_each(|event| event.precede(driver, self.as_raw()))?;
-                call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
-            },
-        )?;
+        let launch = |driver: &Driver| unsafe {
+            footprint.awaited.iter().try_for_each(|event| event.precede(driver, self.as_raw()))?;
+            call!(driver.cuGraphLaunch(graph.as_raw(), self.as_raw()))
+        };
+        self.submit_with_tables(Op::Blocking, (uses, &footprint.table_launches), launch)?;
         self.check_queued(|| "a graph's replay")
     }
 

@@ -2,6 +2,8 @@
 
 #[path = "../../../../cuda-safe/examples/resnet18/net.rs"]
 mod net;
+#[path = "../../../../cuda-safe/examples/common/tensors.rs"]
+mod tensors;
 #[path = "../../../../cuda-safe/examples/resnet18/weights.rs"]
 mod weights;
 
@@ -15,7 +17,7 @@ use crate::row::OURS;
 use crate::torch::{Torch, seconds_per_call};
 use crate::trial::{Figures, Trial};
 use net::{Real, ResNet18};
-use weights::Tensors;
+use tensors::Tensors;
 
 pub(super) fn resnet18(trial: &Trial, batch: usize, calls: u32) -> Result<Figures> {
     let (mut dnn, folder) = (handle(trial, Library::Cudnn)?, tempfile::tempdir()?);
@@ -28,7 +30,7 @@ pub(super) fn resnet18(trial: &Trial, batch: usize, calls: u32) -> Result<Figure
             .map(|name| Tensors::read(&folder.path().join(name).with_extension("safetensors")));
         let (net, sample) = (ResNet18::<f16>::new(&stream, &weights?)?, sample?);
         let images = net::upload_images(&stream, &sample.get("input")?)?;
-        weights::Outcome::Ok((net.capture(&mut dnn, &images)?, sample.get("logits")?))
+        tensors::Outcome::Ok((net.capture(&mut dnn, &images)?, sample.get("logits")?))
     };
     let ((graph, mut logits), expected) = prepare().map_err(|error| anyhow!(error))?;
     let mut got = vec![f16::NAN; logits.len()];
