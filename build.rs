@@ -36,6 +36,7 @@ fn generate() -> Result<PathBuf, String> {
         ("nvrtc", "nvrtc", Some("library_table")),
         ("cublasLt", "cublas_lt", Some("library_table")),
         ("cudnn", "cudnn", Some("library_table")),
+        ("nccl", "nccl", Some("library_table")),
         ("dlpack", "dlpack", None),
     ] {
         let mut files =

@@ -2,4 +2,5 @@
 #include "cuda-sys/include/nvrtc.h"
 #include "cuda-sys/include/cublasLt.h"
 #include "cuda-sys/include/cudnn.h"
+#include "cuda-sys/include/nccl.h"
 #include "cuda-sys/include/dlpack.h"

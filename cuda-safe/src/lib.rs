@@ -55,6 +55,7 @@
 //! | `dnn` | on | The module `dnn`, on cuBLASLt and cuDNN, which are loaded if they are used |
 //! | `elastic` | on | `VirtualBuffer`, `VirtualMemoryPool` and `SharedMemoryPool`: memory that grows and shrinks in place |
 //! | `dlpack` | off | The module `dlpack`, to exchange tensors with PyTorch and others |
+//! | `nccl` | off | The module `nccl`, for collectives among GPUs and machines. NCCL is loaded if it is used. |
 //! | `nvml` | off | NVLinks in [`GpuTopology`] |
 //! | `link` | off | Linking to libcuda at link time, in place of the search for it |
 
@@ -93,6 +94,9 @@ pub mod dlpack;
 
 #[cfg(feature = "dnn")]
 pub mod dnn;
+
+#[cfg(feature = "nccl")]
+pub mod nccl;
 
 #[cfg(doctest)]
 mod misuse;

@@ -16,7 +16,7 @@
 //! The functions' contracts are in
 //! [NVIDIA's reference](https://docs.nvidia.com/cuda/cuda-driver-api/).
 //!
-//! [`nvrtc`], [`cublas_lt`] and [`cudnn`] are tables of the same kind, for the optional
+//! [`nvrtc`], [`cublas_lt`], [`cudnn`] and [`nccl`] are tables of the same kind, for the optional
 //! [libraries](Library).
 //!
 //! # Textures and surfaces
@@ -68,7 +68,7 @@ pub mod dlpack {
     include!(concat!(env!("CUDA_SYS_BINDINGS"), "/dlpack/types.rs"));
 }
 
-pub use library::{Library, LibraryInfo, LibraryLoadError, cublas_lt, cudnn, nvrtc};
+pub use library::{Library, LibraryInfo, LibraryLoadError, cublas_lt, cudnn, nccl, nvrtc};
 pub use load_error::{Attempt, DriverLoadError};
 pub use loader::{driver, install, load};
 pub use table::{Driver, Symbol};

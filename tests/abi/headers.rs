@@ -115,5 +115,11 @@ pub fn the_libraries_statuses_have_every_code_of_the_headers() -> Outcome {
             words.filter(|word| word.starts_with(prefix) && !former.contains(word)).collect();
         assert_eq!(theirs, bindings.members(owner).map(|code| code.name.clone()).collect());
     }
+    // NCCL's have no prefix, but each enum's last member counts the others.
+    let counts = [("ncclResult_t", "Results"), ("ncclDataType_t", "Types"), ("ncclRedOp_t", "Ops")];
+    let claims = counts.map(|(owner, last)| {
+        format!("_Static_assert(ncclNum{last} == {}, \"\");", bindings.members(owner).count())
+    });
+    assert_eq!(newest.rejected(&claims, &[]), BTreeSet::new(), "of {claims:?}");
     Ok(())
 }

@@ -21,6 +21,7 @@ impl Release {
         // References that lack these count as missing.
         references::find("include/13/cudaProfiler.h")?;
         references::find("include/13/cudnn.h")?;
+        references::find("include/13/nccl.h")?;
         references::find("include/13/dlpack.h")?;
         ["11.8", "12.9", "13"].into_iter().map(Self::find).collect()
     }
@@ -54,6 +55,9 @@ impl Release {
         for subset in fs::read_dir(subsets).unwrap() {
             let real = self.folder.join(subset.unwrap().file_name());
             if real.exists() {
+                if real.ends_with("nccl.h") {
+                    source += "#include <driver_types.h>\n";
+                }
                 writeln!(source, "#include {real:?}").unwrap();
             }
         }
@@ -83,6 +87,8 @@ impl Release {
         command.args(["-D__CUDA_API_VERSION_INTERNAL", "-I"]).arg(&self.folder);
         // cuBLAS includes these two for C++ alone, and they would need much of the toolkit.
         command.args(["-D__CUDA_FP16_H__", "-D__CUDA_BF16_H__"]);
+        // So would this one, of which NCCL needs only the type of a stream.
+        command.arg("-D__CUDA_RUNTIME_H__");
         command.env("LC_ALL", "C").args(flags).arg(file.path()).output().unwrap()
     }
 }

@@ -34,6 +34,7 @@ mod memory;
 #[cfg(target_os = "linux")]
 #[path = "../support/mock.rs"]
 mod mock;
+mod nccl;
 mod nvrtc;
 mod occupancy;
 mod ordering;
@@ -42,6 +43,7 @@ mod peers;
 mod pools;
 mod primary;
 mod properties;
+mod several_streams;
 mod sharing;
 mod small_uploads;
 mod soak;
@@ -79,6 +81,8 @@ fn main() -> std::process::ExitCode {
         cache::tests,
         nvrtc::tests,
         dnn::tests,
+        several_streams::tests,
+        nccl::tests,
         vmm::tests,
         staging::tests,
         small_uploads::tests,

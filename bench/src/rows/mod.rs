@@ -1,5 +1,6 @@
 //! The rows, a file for each group. To add one, put it in a file's `ROWS` and list the file here.
 
+mod all_reduce;
 mod alloc;
 mod copy;
 mod copy_rates;
@@ -44,6 +45,7 @@ const GROUPS: &[&[Row]] = &[
     wake::ROWS,
     grow::ROWS,
     dnn::ROWS,
+    all_reduce::ROWS,
     kernel_cache::ROWS,
 ];
 

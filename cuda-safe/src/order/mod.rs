@@ -14,7 +14,7 @@
 //!   one operation of one timeline.
 //! - A [`Resource`] is anything that work uses. Its [`Record`] holds a [`History`] of the points
 //!   that used its bytes last. `History` is the rule itself, and graphs use it too.
-//! - [`Queue::submit`] is the one way to queue work.
+//! - [`Queue::submit`] is the one way to queue work. [`several`] makes its steps on several streams.
 //!
 //! # Two streams
 //!
@@ -43,8 +43,9 @@
 //!    ends, and nobody marks it before then.
 //! 4. Whoever takes memory away says so first, and reads the record second. So an operation is
 //!    either refused the memory, or waited for.
-//! 5. A turn is taken before the records' lock or a timeline's marks, and no thread holds two
-//!    turns. Nothing waits under the records' lock. Drops are put off under both.
+//! 5. A turn is taken before the records' lock or a timeline's marks, and several turns in the
+//!    order of their timelines' ids. Nothing waits under the records' lock. Drops are put off
+//!    under both.
 //! 6. A stream that is captured, given away or destroyed is marked first, and a borrowed one after
 //!    each operation. So every point can be waited for without the stream's handle.
 //!
@@ -63,6 +64,7 @@ mod queue;
 mod record;
 mod resource;
 mod retire;
+mod several;
 mod streams;
 mod submit;
 mod timeline;
@@ -79,6 +81,7 @@ pub(crate) use record::Record;
 pub use resource::Use;
 pub(crate) use resource::{Located, Resource, disown, resource, sole};
 pub(crate) use retire::Retired;
+pub(crate) use several::submit_to_all;
 pub(crate) use streams::CaptureCount;
 pub(crate) use submit::Op;
 pub(crate) use timeline::{Point, Timeline};

@@ -10,7 +10,7 @@ use super::marking::RecordCredit;
 use super::{Access, History, Pending, Timeline, Use};
 use crate::context::Context;
 use crate::error::{CudaResult, refuse};
-use crate::runtime::{DeferDrops, ensure_usable, is_forked};
+use crate::runtime::{DeferDrops, ensure_unpoisoned, ensure_usable, is_forked};
 use crate::sync::{Mutex, MutexGuard, lock};
 
 #[cfg(not(all(test, cuda_safe_loom)))]
@@ -203,6 +203,6 @@ impl Use<'_> {
         }
         drop(records);
         pending.points().iter().for_each(|point| point.lane.credit.note_hand_over());
-        pending.wait()
+        pending.wait().and_then(|()| ensure_unpoisoned())
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak
 use super::{Effort, Point, Queue, Timeline, Waiting, note_wait};
 use crate::context::{Context, Patience};
 use crate::error::{CudaResult, call, refuse};
+use crate::runtime::ensure_unpoisoned;
 use crate::util::lock;
 
 #[derive(Default)]
@@ -72,7 +73,7 @@ impl Context {
         streams.mark_foreign_work();
         // A free that fails is logged.
         _ = self.collect_caches(Patience::None);
-        Ok(())
+        ensure_unpoisoned()
     }
 
     pub(crate) fn count_capture(&self) -> CaptureCount {

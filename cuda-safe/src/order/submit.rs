@@ -1,6 +1,6 @@
 //! Queuing one operation.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, BorrowMut};
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
@@ -46,7 +46,7 @@ pub(crate) enum Op<'a> {
 pub(super) struct TurnState {
     followed: Followed,
     /// Those of the present operation.
-    uses: Vec<Admitted>,
+    pub(super) uses: Vec<Admitted>,
     /// Whether the last operation is to be marked before the next.
     wants_mark: bool,
 }
@@ -63,7 +63,7 @@ struct Followed {
 /// The right to queue one operation.
 pub(super) struct Turn<'a> {
     timeline: &'a Arc<Timeline>,
-    state: MutexGuard<'a, TurnState>,
+    pub(super) state: MutexGuard<'a, TurnState>,
     /// The operation's number, once it has been admitted.
     number: Option<u64>,
 }
@@ -196,9 +196,28 @@ impl Turn<'_> {
         number
     }
 
+    /// As [`begin`](Self::begin), beside other turns. It says whether a mark is wanted first.
+    pub(super) fn begin_among(&mut self, records: &mut Records) -> bool {
+        let wanted_mark = mem::take(&mut self.state.wants_mark);
+        let number = *self.number.insert(self.timeline.last() + 1);
+        self.note(records, number);
+        wanted_mark
+    }
+
+    /// Follows the conflicts, but on the streams whose turns this thread has, only as far as the
+    /// operation before the present one.
+    pub(super) fn follow_all_but(&mut self, is_held: impl Fn(&Timeline) -> bool) -> CudaResult<()> {
+        for point in self.state.followed.conflicts.iter_mut().filter(|point| is_held(&point.lane)) {
+            point.number = point.number.min(point.lane.last());
+        }
+        // The records are not told: noting again would put these uses after the other streams'.
+        self.follow_conflicts().map(drop)
+    }
+
     /// Notes the uses in their records, and gathers their conflicts.
     #[inline(never)]
-    fn note(&mut self, mut records: Records, number: u64) {
+    fn note(&mut self, mut records: impl BorrowMut<Records>, number: u64) {
+        let records = records.borrow_mut();
         let (own, TurnState { followed, uses, wants_mark }) = (self.timeline, &mut *self.state);
         for Admitted { record, bytes, access } in uses.iter() {
             // SAFETY: the list is emptied when the turn ends, and until then `submit` has the uses.

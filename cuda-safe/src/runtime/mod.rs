@@ -3,6 +3,7 @@
 mod crew;
 mod drops;
 mod lookup;
+mod poison;
 mod wake;
 mod workers;
 
@@ -14,6 +15,9 @@ use cuda_sys::Driver;
 pub(crate) use crew::with_help;
 pub(crate) use drops::{DeferDrops, Restriction, quietly, when_allowed};
 pub use lookup::driver_function;
+pub(crate) use poison::ensure_unpoisoned;
+#[cfg(feature = "nccl")]
+pub(crate) use poison::set_poison;
 pub(crate) use wake::{LINGER, Signal};
 pub(crate) use workers::{DROPS, FREES, Job, WATCHES, Worker, in_callback};
 

@@ -13,7 +13,7 @@ use super::{Event, Stream};
 use crate::context::Context;
 use crate::error::{CudaResult, call};
 use crate::order::{Op, Point, note_wait, refuse_in_capture};
-use crate::runtime::{Signal, ensure_usable, is_forked};
+use crate::runtime::{Signal, ensure_unpoisoned, ensure_usable, is_forked};
 
 /// Resolves when some work has ended, or to an error if the GPU has faulted.
 ///
@@ -102,7 +102,8 @@ impl Future for Completion {
         }
         self.signal.poll(task.waker()).map(|status| {
             note_wait();
-            status.map(|()| self.last.iter().for_each(Point::saw_end))
+            status.map(|()| self.last.iter().for_each(Point::saw_end))?;
+            ensure_unpoisoned()
         })
     }
 }

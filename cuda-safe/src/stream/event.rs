@@ -11,7 +11,7 @@ use super::Stream;
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::order::{Op, Point, if_capturing, note_wait};
-use crate::runtime::ensure_usable;
+use crate::runtime::{ensure_unpoisoned, ensure_usable};
 use crate::util::lock;
 
 /// A place in a stream, set by [`Stream::record`]. Buffers order themselves and need none.
@@ -154,14 +154,15 @@ impl Event {
     /// Whether the work before it has ended. An event that was never recorded has.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> CudaResult<bool> {
-        self.observable()?.is_complete()
+        let is_complete = self.observable()?.is_complete()?;
+        ensure_unpoisoned().map(|()| is_complete)
     }
 
     /// Waits for the work before it.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> CudaResult<()> {
         note_wait();
-        self.observable()?.synchronize()
+        self.observable()?.synchronize().and_then(|()| ensure_unpoisoned())
     }
 
     /// Waits for both events, and gives the GPU's time from `start` to this one.

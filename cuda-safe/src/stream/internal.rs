@@ -6,7 +6,7 @@ use super::Stream;
 use crate::context::Context;
 use crate::error::CudaResult;
 use crate::order::{Queue, refuse_in_capture};
-use crate::runtime::ensure_usable;
+use crate::runtime::{ensure_unpoisoned, ensure_usable};
 use crate::util::lock;
 
 /// Beyond this many, a stream that is given back is destroyed.
@@ -30,6 +30,6 @@ impl Context {
             idle.push(Arc::clone(&stream.queue));
         }
         drop(idle);
-        Ok(result)
+        ensure_unpoisoned().map(|()| result)
     }
 }

@@ -6,6 +6,7 @@ mod event;
 mod host;
 mod internal;
 mod polling;
+mod several;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ pub(crate) use host::host_function;
 use crate::context::{Context, GreenContext, Share};
 use crate::error::{CudaResult, ErrorCode, call, refuse};
 use crate::order::{Op, Pending, Queue, Use, is_capturing};
-use crate::runtime::Restriction;
+use crate::runtime::{Restriction, ensure_unpoisoned};
 
 /// A queue of work for the GPU: a cheap handle to clone and share.
 ///
@@ -133,13 +134,13 @@ impl Stream {
     /// Waits for all that has been queued on it. It is refused while the stream is being captured.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> CudaResult<()> {
-        self.queue.synchronize()
+        self.queue.synchronize().and_then(|()| ensure_unpoisoned())
     }
 
     /// Whether all that has been queued on it has ended.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> CudaResult<bool> {
-        self.queue.is_idle()
+        self.queue.is_idle().and_then(|is_idle| ensure_unpoisoned().map(|()| is_idle))
     }
 
     /// Whether work that this thread queues on it now would go into a [capture](Self::capture). A

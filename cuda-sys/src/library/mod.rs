@@ -3,6 +3,7 @@
 pub mod cublas_lt;
 pub mod cudnn;
 mod kept;
+pub mod nccl;
 mod needs;
 pub mod nvrtc;
 mod open;
@@ -51,11 +52,13 @@ pub enum Library {
     CublasLt,
     /// cuDNN 9.
     Cudnn,
+    /// NCCL 2, which passes data between GPUs.
+    Nccl,
 }
 
 impl Library {
     /// All of them.
-    pub const ALL: &[Self] = &[Self::Nvrtc, Self::CublasLt, Self::Cudnn];
+    pub const ALL: &[Self] = &[Self::Nvrtc, Self::CublasLt, Self::Cudnn, Self::Nccl];
 
     /// Loads it, once for the process, and says what was found where. It needs no GPU. If the
     /// driver has been initialised, it is chosen for the newest GPU.
@@ -65,7 +68,7 @@ impl Library {
 
     /// Loads a release that supports a compute capability, such as `[7, 0]`, unless one has been
     /// loaded. It needs no GPU. A process can have NVRTC and cuBLASLt for several releases of CUDA
-    /// at once, but only one cuDNN.
+    /// at once, but only one cuDNN and one NCCL.
     pub fn load_for(self, capability: [u32; 2]) -> Result<&'static LibraryInfo, LibraryLoadError> {
         self.info(Some(capability))
     }
@@ -87,6 +90,7 @@ impl Library {
             Self::Nvrtc => "CUDA_SAFE_NVRTC",
             Self::CublasLt => "CUDA_SAFE_CUBLASLT",
             Self::Cudnn => "CUDA_SAFE_CUDNN",
+            Self::Nccl => "CUDA_SAFE_NCCL",
         }
     }
 
@@ -94,6 +98,7 @@ impl Library {
         match self {
             Self::Nvrtc => nvrtc::KEPT.load(gpu).map(|(_, info)| info),
             Self::CublasLt => cublas_lt::KEPT.load(gpu).map(|(_, info)| info),
+            Self::Nccl => nccl::KEPT.load(gpu).map(|(_, info)| info),
             Self::Cudnn => cudnn::KEPT.load(gpu).map(|(_, info)| info),
         }
     }
@@ -103,6 +108,7 @@ impl Library {
             Self::Nvrtc => nvrtc::KEPT.locate(gpu),
             Self::CublasLt => cublas_lt::KEPT.locate(gpu),
             Self::Cudnn => cudnn::KEPT.locate(gpu),
+            Self::Nccl => nccl::KEPT.locate(gpu),
         }
     }
 }
@@ -113,6 +119,7 @@ impl fmt::Display for Library {
             Self::Nvrtc => "NVRTC",
             Self::CublasLt => "cuBLASLt",
             Self::Cudnn => "cuDNN",
+            Self::Nccl => "NCCL",
         })
     }
 }

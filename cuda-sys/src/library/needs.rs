@@ -111,6 +111,7 @@ impl Needs {
             (Library::Nvrtc, _) => format!("\"nvidia-cuda-nvrtc=={cuda}.*\""),
             (Library::CublasLt, ..13) => format!("nvidia-cublas-cu{cuda}"),
             (Library::CublasLt, _) => format!("\"nvidia-cublas=={cuda}.*\""),
+            (Library::Nccl, _) => format!("nvidia-nccl-cu{cuda}"),
             // It compiles some of its kernels as it runs, and its wheel doesn't ask for NVRTC.
             (Library::Cudnn, _) => {
                 let version = if self.gpu_is_before(TURING) { "9.10" } else { "9" };

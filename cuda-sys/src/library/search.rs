@@ -74,11 +74,12 @@ impl Search {
     }
 
     fn wheels(&self) -> Vec<PathBuf> {
-        // Wheels for CUDA 13 share one folder, but for cuDNN's. Older ones have one each.
+        // Wheels for CUDA 13 share one folder, but for cuDNN's and NCCL's. Older ones have one each.
         let packages: &[_] = match self.library {
             Library::Nvrtc => &["nvidia/cu13", "nvidia/cuda_nvrtc"],
             Library::CublasLt => &["nvidia/cu13", "nvidia/cublas"],
             Library::Cudnn => &["nvidia/cudnn"],
+            Library::Nccl => &["nvidia/nccl"],
         };
         let in_site = |site: PathBuf| {
             matching(&site, packages).into_iter().flat_map(|package| library_folders(&package))
@@ -129,6 +130,8 @@ impl Search {
             (Library::CublasLt, true) => format!("cublasLt64_{cuda}.dll"),
             (Library::Cudnn, false) => "libcudnn.so.9".into(),
             (Library::Cudnn, true) => "cudnn64_9.dll".into(),
+            (Library::Nccl, false) => "libnccl.so.2".into(),
+            (Library::Nccl, true) => "nccl.dll".into(),
         }
     }
 }

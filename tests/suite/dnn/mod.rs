@@ -93,7 +93,7 @@ fn the_descriptors_say_what_was_asked_for() -> Outcome {
 fn the_real_libraries_take_each_descriptor_and_cudnn_plans_for_an_h100() -> Outcome {
     needs_driver(13, 0)?;
     needs(
-        Library::ALL.iter().all(|library| library.locate().is_some()),
+        [Library::Cudnn, Library::CublasLt, Library::Nvrtc].iter().all(|l| l.locate().is_some()),
         "cuDNN, cuBLASLt and NVRTC",
     )?;
     // cuDNN compiles only once it has found a driver, though it needs no device.

@@ -22,7 +22,7 @@ pub use census::{Census, questions_during, refuse_waits};
 pub use extras::{OPTIONS_PTX, hopper_module, needs_gpu, tensor_map_module};
 pub use heap::{allocations_during, heap_bytes};
 pub use kernels::PTX;
-pub use partner::with_partner;
+pub use partner::{with_partner, with_partner_that};
 pub use rig::{MIB, Rig, Stall, numbers};
 pub use target::{on_simulator, under_sanitizer};
 pub use waiting::{Gate, block_on, comes_about, held_up, settle};

@@ -4,7 +4,7 @@ use std::env;
 use std::io::stdin;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use super::{CHILD, Outcome};
 
@@ -16,6 +16,15 @@ pub fn with_partner(
     parent: impl FnOnce(UnixStream) -> Outcome,
     partner: impl FnOnce(UnixStream) -> Outcome,
 ) -> Outcome {
+    with_partner_that(|status| status.success(), parent, partner)
+}
+
+/// As [`with_partner`], where the partner must end with a status that `ends` accepts.
+pub fn with_partner_that(
+    ends: fn(ExitStatus) -> bool,
+    parent: impl FnOnce(UnixStream) -> Outcome,
+    partner: impl FnOnce(UnixStream) -> Outcome,
+) -> Outcome {
     assert!(env::var_os(CHILD).is_some(), "the test is not `alone`");
     if env::var_os(PARTNER).is_some() {
         return partner(stdin().as_fd().try_clone_to_owned()?.into());
@@ -24,6 +33,6 @@ pub fn with_partner(
     let mut child =
         Command::new(env::current_exe()?).env(PARTNER, "1").stdin(OwnedFd::from(theirs)).spawn()?;
     let outcome = parent(ours);
-    assert!(child.wait()?.success(), "the partner failed, and the parent gave {outcome:?}");
+    assert!(ends(child.wait()?), "the partner failed, and the parent gave {outcome:?}");
     outcome
 }

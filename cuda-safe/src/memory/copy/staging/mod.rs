@@ -18,7 +18,7 @@ use super::rows::{Piece, Rows, Shape, issue_rows};
 use crate::context::Context;
 use crate::error::CudaResult;
 use crate::order::{Op, Use, refuse_in_capture};
-use crate::runtime::ensure_usable;
+use crate::runtime::{ensure_unpoisoned, ensure_usable};
 use crate::stream::Stream;
 use crate::util::lock;
 use pipeline::{Steps, Way};
@@ -141,7 +141,7 @@ impl Stream {
                     self.queue.wait_within_turn()?;
                     copy_rows(target, source, shape);
                     self.queue.present().saw_end();
-                    Ok(())
+                    ensure_unpoisoned()
                 });
             }
         };
@@ -160,7 +160,8 @@ impl Stream {
             issue_rows(driver, hop(!is_upload, slot, piece), piece.shape, self.as_raw())
         };
         let (threads, steps) = (self.threads_for(bytes)?, Steps { host: &host, gpu: &gpu });
-        self.pipeline(to.uses_with(from), (way, shape, threads), steps)
+        self.pipeline(to.uses_with(from), (way, shape, threads), steps)?;
+        ensure_unpoisoned()
     }
 
     /// The threads that the context's settings give a copy of this size.

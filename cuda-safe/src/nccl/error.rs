@@ -1,0 +1,167 @@
+//! Why an operation failed.
+
+use std::ffi::CStr;
+use std::time::Duration;
+use std::{fmt, ptr};
+
+use cuda_sys::LibraryLoadError;
+use cuda_sys::nccl::{Table, ncclResult_t};
+
+use crate::error::{CudaError, ErrorCode};
+
+/// The result of an operation of a [`Communicator`](super::Communicator).
+pub type NcclResult<T> = Result<T, NcclError>;
+
+/// Why an operation failed. It converts to a [`CudaError`], so `?` works inside a capture.
+#[derive(Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum NcclError {
+    /// The driver failed, or the request was refused before NCCL saw it.
+    #[error(transparent)]
+    Cuda(#[from] CudaError),
+    /// NCCL is missing. The message says how to install it.
+    #[error(transparent)]
+    Load(#[from] LibraryLoadError),
+    /// NCCL failed.
+    #[error("{call} failed{}{last_error} [{status}]", if .last_error.is_empty() { "" } else { ": " })]
+    #[non_exhaustive]
+    Nccl {
+        /// What it returned.
+        status: NcclStatus,
+        /// The function that returned it.
+        call: &'static str,
+        /// NCCL's last message in this process. It may be empty, or about an earlier error.
+        #[doc(alias = "ncclGetLastError")]
+        last_error: String,
+    },
+    /// A call or its work didn't end within the communicator's timeout.
+    #[error("the other ranks didn't answer in {0:?}: one is dead, late, or making another call")]
+    TimedOut(Duration),
+    /// The communicator was [aborted](super::Communicator::abort), here or on another rank.
+    #[error("the communicator was aborted")]
+    Aborted,
+}
+
+/// `main` and `unwrap` print with `Debug`, and their readers need the message.
+impl fmt::Debug for NcclError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// It takes the nearest code, and keeps the `NcclError` as its source.
+impl From<NcclError> for CudaError {
+    fn from(error: NcclError) -> Self {
+        let code = match error {
+            NcclError::Cuda(error) => return error,
+            NcclError::Load(error) => return error.into(),
+            NcclError::Nccl { .. } => ErrorCode::Unknown,
+            NcclError::TimedOut(_) => ErrorCode::Timeout,
+            NcclError::Aborted => ErrorCode::IllegalState,
+        };
+        Self::new(code, error.to_string()).caused_by(error)
+    }
+}
+
+macro_rules! statuses {
+    ($($(#[$doc:meta])* $variant:ident = $constant:ident,)*) => {
+        /// An `ncclResult_t`. It converts both ways with `From`, and displays as its C name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[doc(alias = "ncclResult_t")]
+        #[non_exhaustive]
+        pub enum NcclStatus {
+            $($(#[$doc])* $variant,)*
+            /// A status from an NCCL newer than this crate. A later release may give it a name.
+            #[non_exhaustive]
+            Unrecognized {
+                /// The status as it came.
+                raw: u32,
+            },
+        }
+
+        impl From<ncclResult_t> for NcclStatus {
+            fn from(status: ncclResult_t) -> Self {
+                match status {
+                    $(ncclResult_t::$constant => Self::$variant,)*
+                    ncclResult_t(raw) => Self::Unrecognized { raw },
+                }
+            }
+        }
+
+        impl From<NcclStatus> for ncclResult_t {
+            fn from(status: NcclStatus) -> Self {
+                match status {
+                    $(NcclStatus::$variant => Self::$constant,)*
+                    NcclStatus::Unrecognized { raw } => Self(raw),
+                }
+            }
+        }
+
+        impl fmt::Display for NcclStatus {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$variant => f.write_str(stringify!($constant)),)*
+                    Self::Unrecognized { raw } => write!(f, "ncclResult_t {raw}"),
+                }
+            }
+        }
+    };
+}
+
+statuses! {
+    /// No error.
+    Success = ncclSuccess,
+    /// A call of NCCL's to CUDA failed.
+    UnhandledCudaError = ncclUnhandledCudaError,
+    /// A call of NCCL's to the system or the network failed.
+    SystemError = ncclSystemError,
+    /// NCCL found its own state wrong.
+    InternalError = ncclInternalError,
+    /// NCCL refused an argument.
+    InvalidArgument = ncclInvalidArgument,
+    /// The calls don't fit together, here or among the ranks.
+    InvalidUsage = ncclInvalidUsage,
+    /// A peer has gone, or can't be reached.
+    RemoteError = ncclRemoteError,
+    /// NCCL is still making the call. This crate waits for that.
+    InProgress = ncclInProgress,
+    /// A time limit of NCCL's own has passed.
+    Timeout = ncclTimeout,
+}
+
+/// Turns a status into whether the call is still in progress.
+#[inline]
+pub(super) fn check(nccl: &Table, status: ncclResult_t, call: &'static str) -> NcclResult<bool> {
+    match status {
+        ncclResult_t::ncclSuccess => Ok(false),
+        ncclResult_t::ncclInProgress => Ok(true),
+        _ => Err(NcclError::Nccl { status: status.into(), call, last_error: last_error(nccl) }),
+    }
+}
+
+#[cold]
+fn last_error(nccl: &Table) -> String {
+    // SAFETY: the text is in a static buffer, which has a zero at its end whatever is written.
+    let text = unsafe { CStr::from_ptr(nccl.ncclGetLastError(ptr::null_mut())) };
+    text.to_string_lossy().trim().into()
+}
+
+/// Makes a call to NCCL and [checks](check) it. The caller supplies the `unsafe` and its reason.
+macro_rules! call {
+    ($nccl:ident.$name:ident($($argument:expr),* $(,)?)) => {
+        $crate::nccl::error::check($nccl, $nccl.$name($($argument),*), stringify!($name))
+    };
+}
+
+/// Returns a refusal with this code and message.
+macro_rules! refuse {
+    ($code:ident, $($message:tt)*) => {
+        return Err($crate::error::CudaError::new(
+            $crate::error::ErrorCode::$code,
+            format!($($message)*),
+        )
+        .into())
+    };
+}
+
+pub(super) use {call, refuse};
