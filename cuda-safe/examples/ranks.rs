@@ -41,8 +41,9 @@ fn work(rank: usize, id: &UniqueId) -> Outcome {
     expect(&y, other as f32 + 1.0)?;
     say("Swapped them");
 
-    let sum = network.capture(|s| Ok(world.all_reduce_in_place(s, &mut x, Reduction::Sum)?))?;
-    let sum = sum.instantiate()?;
+    let sum = network
+        .capture(|s| Ok(world.all_reduce_in_place(s, &mut x, Reduction::Sum)?))?
+        .instantiate()?;
     (0..REPLAYS).try_for_each(|_| network.replay(&sum))?;
     expect(&x, 1.5 * 2_f32.powi(REPLAYS as i32))?;
     say("Replayed the sum in a graph");

@@ -12,7 +12,7 @@ use cuda_sys::nccl::{NCCL_API_MAGIC, NCCL_SPLIT_NOCOLOR, Table, ncclConfig_t};
 
 use super::error::{call, refuse};
 use super::link::{self, Fate, Link};
-use super::{NcclError, NcclResult, UniqueId, watchdog};
+use super::{NcclError, NcclResult, UniqueId, exit, watchdog};
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::CudaResult;
@@ -25,7 +25,7 @@ use crate::stream::Stream;
 ///
 /// Threads may share it. Its operations run in the order of their calls, whatever their streams.
 /// Dropping it waits for nothing: it lives on until its work has ended and its graphs are gone.
-/// Before the process exits, [`close`](Self::close) it.
+/// The process's exit waits up to 5 s for that. [`close`](Self::close) waits, and reports errors.
 #[doc(alias = "ncclComm_t")]
 pub struct Communicator {
     pub(super) link: Arc<Link>,
@@ -143,10 +143,11 @@ impl Communicator {
         };
         let _current = ranks[0].link.context.enter_relaxed()?;
         let links = link::in_order(ranks.iter().map(|rank| &*rank.link));
-        link::run(&links, "ncclCommInitRankConfig", || {
+        let made = link::run(&links, "ncclCommInitRankConfig", || {
             link::grouped(nccl, || ranks.iter().try_for_each(&mut init))
-        })?;
-        fate.is_made.store(true, Relaxed);
+        });
+        exit::register();
+        made.map(|()| fate.is_made.store(true, Relaxed))?;
         Ok(ranks)
     }
 

@@ -25,7 +25,7 @@ use crate::util::lock;
 /// A wait spins for the first of these, and from then on sleeps for the second at a time.
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_micros(200)];
 /// How long an abort is waited for, where it may never return.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 /// It holds no `Context`, so that the watchdog keeps no cache alive.
 pub(super) struct Link {

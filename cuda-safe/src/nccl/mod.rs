@@ -36,6 +36,7 @@ mod collectives;
 mod communicator;
 mod element;
 mod error;
+mod exit;
 mod group;
 mod id;
 mod link;

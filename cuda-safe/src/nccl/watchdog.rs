@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use super::error::call;
+use super::exit::{Hold, is_exiting};
 use super::link::Link;
 use super::{NcclError, NcclResult};
 use crate::error::{CudaError, CudaResult};
@@ -20,22 +21,32 @@ use crate::util::lock;
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
+    let hold = Hold::new();
     let serve = move || {
         let is_healthy = watch(&link).map_err(|error| link.fail(error)).is_ok();
+        if is_healthy && !link.is_released.load(Acquire) {
+            // The process is exiting, and another thread may still be using the communicator.
+            return;
+        }
         let closed = close(&link, is_healthy);
         quietly("closing a communicator", || Ok(closed.clone()?));
         _ = link.closed.set(closed);
+        drop((link, hold));
     };
     let spawned = thread::Builder::new().name("cuda-safe-nccl".into()).spawn(serve);
     spawned.map(drop).map_err(|error| CudaError::io(error, "starting cuda-safe-nccl"))
 }
 
-/// Returns when it has failed, or has been released and its work has ended.
+/// Returns when it has failed, or has been released and its work has ended, or is still held at
+/// the process's exit.
 fn watch(link: &Link) -> NcclResult<()> {
     let (mut work, mut since) = (Pending::default(), Instant::now());
     loop {
         thread::sleep(PAUSE);
         link.ensure_healthy()?;
+        if is_exiting() && !link.is_released.load(Acquire) {
+            return Ok(());
+        }
         // A thread that has the lock is asking NCCL itself.
         if let Ok(_in_use) = link.in_use.try_lock() {
             // SAFETY: we hold the lock.

@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_refused_call_or_group_changes_nothing).alone(),
         case!(close_is_refused_while_a_graph_holds_the_communicator).alone(),
         case!(a_communicator_lives_until_its_graphs_and_work_have_ended).simulated(|s| s),
+        case!(the_exit_waits_for_a_communicator_that_was_dropped).simulated(|s| s).leaking(),
         case!(without_nccl_the_error_says_what_to_install).alone(),
         case!(every_status_converts_both_ways),
     ]
@@ -127,6 +128,19 @@ fn a_communicator_lives_until_its_graphs_and_work_have_ended() -> Outcome {
     })?;
     assert_eq!(y.to_vec()?, [5; 100]);
     assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 0));
+    Ok(())
+}
+
+fn the_exit_waits_for_a_communicator_that_was_dropped() -> Outcome {
+    extern "C" fn fail_if_one_is_left() {
+        if stand_in::LIVE.load(SeqCst) > 0 {
+            unsafe { libc::_exit(1) };
+        }
+    }
+    // It is registered first, so it runs last, as NCCL's own destructors do.
+    assert_eq!(unsafe { libc::atexit(fail_if_one_is_left) }, 0);
+    let (_rig, _world) = alone()?;
+    assert_eq!(stand_in::LIVE.load(SeqCst), 1);
     Ok(())
 }
 
