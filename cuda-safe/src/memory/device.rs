@@ -53,6 +53,11 @@ impl<T: Pod> DeviceBuffer<T> {
         }
     }
 
+    /// As [`alloc`](Self::alloc), but never one of a capture's temporaries.
+    pub(crate) fn alloc_ordinary(stream: &Stream, len: usize) -> CudaResult<Self> {
+        Ok(Self::new(Allocation::new(stream, bytes_of::<T>(len)?)?, len))
+    }
+
     /// As [`alloc`](Self::alloc), from a pool of your own.
     #[doc(alias = "cuMemAllocFromPoolAsync")]
     pub fn alloc_in(pool: &MemoryPool, stream: &Stream, len: usize) -> CudaResult<Self> {
@@ -108,6 +113,12 @@ impl<T: Pod> DeviceBuffer<T> {
             stream.copy(&mut moved, self).map(|()| moved)
         });
         moved?.hand_over()
+    }
+
+    /// The caller's pool that its memory came from, if any.
+    #[cfg(unix)]
+    pub(super) fn pool(&self) -> Option<&MemoryPool> {
+        (&*self.resource as &dyn Any).downcast_ref::<Allocation>()?.pool()
     }
 
     /// Whether the driver's allocator gave its memory, and not a capture.

@@ -1,7 +1,8 @@
 //! The types that NCCL reduces, and how.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use cuda_sys::nccl::{ncclDataType_t, ncclRedOp_t};
+use float8::{F8E4M3, F8E5M2};
 use half::{bf16, f16};
 
 /// How the ranks' elements are combined.
@@ -34,7 +35,8 @@ impl Reduction {
 }
 
 /// What NCCL can reduce: integers of 8, 32 and 64 bits, and floats of 8 to 64. It is sealed.
-/// Operations that only move data take any element.
+/// Floats of 8 bits need NCCL 2.24, and compute capability 9.0 on every rank. Operations that only
+/// move data take any element.
 #[doc(alias = "ncclDataType_t")]
 pub trait NcclElement: Pod + Typed {}
 
@@ -42,23 +44,6 @@ pub trait NcclElement: Pod + Typed {}
 pub trait Typed {
     const TYPE: ncclDataType_t;
 }
-
-macro_rules! small_floats {
-    ($($name:ident has $exponent:literal),*) => {$(
-        #[doc = concat!("The bits of an 8-bit float, ", $exponent, " of them its exponent's.")]
-        /// Reducing it needs NCCL 2.24, and compute capability 9.0 on every rank.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-        #[repr(transparent)]
-        pub struct $name(pub u8);
-
-        // SAFETY: it is a `u8`.
-        unsafe impl Zeroable for $name {}
-        // SAFETY: it is a `u8`.
-        unsafe impl Pod for $name {}
-    )*};
-}
-
-small_floats!(F8E4M3 has 4, F8E5M2 has 5);
 
 macro_rules! elements {
     ($($element:ty = $name:ident,)*) => {$(

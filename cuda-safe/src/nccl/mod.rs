@@ -43,8 +43,9 @@ mod link;
 mod watchdog;
 
 pub use communicator::Communicator;
-pub use element::{F8E4M3, F8E5M2, NcclElement, Reduction};
+pub use element::{NcclElement, Reduction};
 pub use error::{NcclError, NcclResult, NcclStatus};
+pub use float8::{F8E4M3, F8E5M2};
 pub use group::{Group, On, group};
 pub use half::{bf16, f16};
 pub use id::UniqueId;

@@ -154,8 +154,8 @@ fn each_type_is_reduced_in_each_way() -> Outcome {
         check(on, -2, bf16::from)?;
         check(on, -2, f32::from)?;
         check(on, -2, f64::from)?;
-        check(on, -2, |n| F8E4M3(small(n, 3)))?;
-        check(on, -2, |n| F8E5M2(small(n, 2)))?;
+        check(on, -2, |n| F8E4M3::from_bits(small(n, 3)))?;
+        check(on, -2, |n| F8E5M2::from_bits(small(n, 2)))?;
         Ok(turned.close().and(world.close())?)
     }
     needs_gpu("arithmetic of NCCL's")?;

@@ -4,6 +4,7 @@
 //! when the graph is replayed.
 
 mod body;
+mod position;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,10 +14,12 @@ use cuda_sys::{CUdeviceptr, CUevent, CUevent_record_flags, CUstreamCaptureMode, 
 
 use self::body::Body;
 pub(super) use self::body::{conditional, ensure_takes_a_condition};
+pub(super) use self::position::{append, position};
 use super::temporaries::Arena;
 use super::{Claim, Graph, GraphId, Hazards, Parts, RawGraph, Steps, Temporaries};
 use crate::context::{Context, RawEvent};
 use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::kernel::arguments_with_tables;
 use crate::order::refuse_in_capture;
 use crate::order::{Access, Capture, CaptureCount, CaptureScope, Footprint, Queue, Resource, Use};
 use crate::runtime::quietly;
@@ -113,7 +116,7 @@ impl State {
         let (context, driver) = (stream.context(), stream.context().raw().enter_relaxed()?);
         uses.iter()
             .filter(|used| !self.arena.has(used))
-            .try_for_each(|used| used.admit(context))?;
+            .try_for_each(|used| used.resource.admit(context, used).map(drop))?;
         if let Some(&Body { stream: ref inside, step, .. }) = self.bodies.last() {
             if !Arc::ptr_eq(&inside.queue, &stream.queue) {
                 refuse!(
@@ -241,7 +244,13 @@ impl Capture for State {
     ) -> CudaResult<()> {
         let (stream, claims) =
             (Stream::of(context, Arc::clone(queue)), Claim::all(uses.iter().copied()));
-        self.step(&stream, (uses, claims, None), work).map(drop)
+        self.step(&stream, (uses, claims, None), work)?;
+        self.footprint.table_launches.extend(arguments_with_tables(uses.iter().copied()));
+        Ok(())
+    }
+
+    fn owns(&self, used: &Use<'_>) -> bool {
+        self.arena.has(used)
     }
 
     fn allocate(
