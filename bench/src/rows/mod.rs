@@ -1,5 +1,6 @@
 //! The rows, a file for each group. To add one, put it in a file's `ROWS` and list the file here.
 
+mod all_reduce;
 mod alloc;
 mod attention;
 mod copy;
@@ -46,6 +47,7 @@ const GROUPS: &[&[Row]] = &[
     grow::ROWS,
     dnn::ROWS,
     attention::ROWS,
+    all_reduce::ROWS,
     kernel_cache::ROWS,
 ];
 
