@@ -2,6 +2,7 @@
 
 mod all_reduce;
 mod alloc;
+mod attention;
 mod copy;
 mod copy_rates;
 mod disjoint;
@@ -46,6 +47,7 @@ const GROUPS: &[&[Row]] = &[
     grow::ROWS,
     dnn::ROWS,
     all_reduce::ROWS,
+    attention::ROWS,
     kernel_cache::ROWS,
 ];
 
