@@ -54,7 +54,10 @@ pub fn location(device: &Device) -> CUmemLocation {
 pub fn read_write_memory(device: &Device) -> (CUmemAllocationProp, CUmemAccessDesc) {
     let (type_, location) = (CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED, location(device));
     let flags = CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    let properties = CUmemAllocationProp { type_, location, ..Default::default() };
+    let mut properties = CUmemAllocationProp { type_, location, ..Default::default() };
+    // Ours asks for the same.
+    let has_rdma = device.attribute(cuda_safe::DeviceAttribute::GpuDirectRdmaWithVmmSupported);
+    properties.allocFlags.gpuDirectRDMACapable = has_rdma.is_ok_and(|has| has != 0).into();
     (properties, CUmemAccessDesc { location, flags })
 }
 

@@ -221,7 +221,7 @@ fn joining_is_plain_work_without_a_capture_and_a_refusal_adds_no_node() -> Outco
 }
 
 fn another_library_s_graph_runs_our_work_in_order_and_keeps_its_memory() -> Outcome {
-    needs(!on_simulator(), "user objects, which the simulator lacks")?;
+    needs_driver(11, 4)?;
     let rig = Rig::new()?;
     let (raw, mut out) = (foreign_stream(&rig.ctx)?, rig.filled(0, 2)?);
     let theirs = unsafe { Stream::borrow_raw(&rig.ctx, raw) }?;
@@ -240,14 +240,15 @@ fn another_library_s_graph_runs_our_work_in_order_and_keeps_its_memory() -> Outc
     unsafe { theirs.join_capture(work) }?;
     raw!(cuMemcpyDtoDAsync_v2(out.as_raw() + 4, out.as_raw(), 4, raw))?;
     raw!(cuStreamEndCapture(raw, &mut graph))?;
-    raw!(cuGraphInstantiateWithFlags(&mut exec, graph, 0))?;
+    rig.ctx.with_current(|| raw!(cuGraphInstantiateWithFlags(&mut exec, graph, 0)))??;
     raw!(cuGraphDestroy(graph))?;
     drop(x);
     assert!(used() > before);
 
     let stall = rig.stall(&theirs)?;
-    raw!(cuGraphLaunch(exec, raw))?;
-    raw!(cuGraphExecDestroy(exec))?;
+    rig.ctx.with_current(|| {
+        raw!(cuGraphLaunch(exec, raw)).and_then(|()| raw!(cuGraphExecDestroy(exec)))
+    })??;
     unsafe { theirs.enqueue(&[Use::write(&mut out)], |_| ()) }?;
     // This would get the memory of `x`, if that had been freed.
     let others = (0..8).map(|_| rig.filled(0, 1)).collect::<CudaResult<Vec<_>>>()?;

@@ -141,7 +141,9 @@ fn a_loop_of_them_costs_no_heap_allocation() -> Outcome {
     needs(!on_simulator(), "a driver that doesn't share our heap")?;
     let rig = Rig::new()?;
     let mut x = rig.filled(0, 16)?;
-    let uploads = || (0..100).for_each(|step| rig.a.copy(&mut x, &[step; 16]).unwrap());
+    let mut uploads = || (0..100).for_each(|step| rig.a.copy(&mut x, &[step; 16]).unwrap());
+    // A new stream's first operations may each make an event, if the GPU is behind.
+    uploads();
     assert_eq!(allocations_during(uploads), 0);
     assert_eq!(x.to_vec()?, [99; 16]);
     Ok(())

@@ -3,9 +3,12 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cuda_sys::{CUgraph, CUresult, CUstreamCaptureMode as Mode, CUstreamCaptureStatus};
+use cuda_sys::{
+    CUgraph, CUgraphNode, CUresult, CUstreamCaptureMode as Mode, CUstreamCaptureStatus,
+    CUstreamUpdateCaptureDependencies_flags,
+};
 
-use crate::abi::Out;
+use crate::abi::{Out, array};
 use crate::entry::thread;
 use crate::graph::{Graph, Node, Work};
 use crate::state::{Id, State};
@@ -25,7 +28,9 @@ pub struct Capture {
     mode: Mode,
     thread: u64,
     ruined: bool,
-    graph: Graph,
+    pub graph: Graph,
+    /// The handles that a caller was last shown.
+    shown: Vec<usize>,
 }
 
 /// Where a stream stands in a capture. An event that is recorded there keeps a copy.
@@ -185,7 +190,15 @@ impl State {
         let (id, graph) = (self.new_id(), Graph::default());
         let start = Position { capture: id, nodes: Vec::new(), streams: [origin].into() };
         let streams = [(origin, start)].into();
-        let capture = Capture { origin, streams, mode, thread: thread(), ruined: false, graph };
+        let capture = Capture {
+            origin,
+            streams,
+            mode,
+            thread: thread(),
+            ruined: false,
+            graph,
+            shown: Vec::new(),
+        };
         self.captures.insert(id, capture);
         Ok(())
     }
@@ -212,6 +225,51 @@ impl State {
         }
         self.add_graph(id, capture.graph);
         out.put(id.raw())
+    }
+
+    /// Only a stream that is in a capture is modelled.
+    pub fn cuStreamGetCaptureInfo_v2(
+        &mut self,
+        stream: Id,
+        status: Out<CUstreamCaptureStatus>,
+        id: Out<u64>,
+        graph: Out<CUgraph>,
+        after: Out<*const CUgraphNode>,
+        count: Out<usize>,
+    ) -> Status {
+        let (own, _) = self.stream(stream)?;
+        let position = self.position(own)?.ok_or(NOT_SUPPORTED)?;
+        let capture = self.referee.find(&mut self.captures, "capture", position.capture)?;
+        let handle = |&index: &usize| capture.graph.nodes[index].id;
+        self.nodes
+            .extend(position.nodes.iter().map(|index| (handle(index), (position.capture, *index))));
+        capture.shown = position.nodes.iter().map(|index| handle(index).0).collect();
+        after.put(capture.shown.as_ptr().cast()).and(count.put(capture.shown.len()))?;
+        id.put(position.capture.0 as u64).and(graph.put(position.capture.raw()))?;
+        self.cuStreamIsCapturing(stream, status)
+    }
+
+    pub unsafe fn cuStreamUpdateCaptureDependencies(
+        &mut self,
+        stream: Id,
+        after: *mut CUgraphNode,
+        count: usize,
+        flags: u32,
+    ) -> Status {
+        let set = CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
+        require(flags == set.0, NOT_SUPPORTED)?;
+        let (stream, _) = self.stream(stream)?;
+        let mut position = self.position(stream)?.ok_or(ILLEGAL_STATE)?;
+        let index = |node: &CUgraphNode| match self.nodes.get(&Id(node.addr())) {
+            Some(&(graph, index)) if graph == position.capture => Ok(index),
+            _ => Err(INVALID_VALUE),
+        };
+        // SAFETY: the caller vouches for the list.
+        position.nodes =
+            unsafe { array(after, count) }?.iter().map(index).collect::<Status<_>>()?;
+        let capture = self.referee.find(&mut self.captures, "capture", position.capture)?;
+        capture.streams.insert(stream, position);
+        Ok(())
     }
 
     pub fn cuStreamIsCapturing(&mut self, stream: Id, out: Out<CUstreamCaptureStatus>) -> Status {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use cuda_sys::CUresult;
 
@@ -11,7 +12,7 @@ use crate::context::Context;
 use crate::device::Device;
 use crate::entry::Calls;
 use crate::event::Event;
-use crate::graph::{Exec, Graph};
+use crate::graph::{Exec, Graph, UserObject};
 use crate::green::Greens;
 use crate::kernel::{Body, Function, Library, Link, Module};
 use crate::memory::{Memory, Pool};
@@ -73,6 +74,8 @@ pub struct State {
     /// The graph of each node, and its index there.
     pub nodes: BTreeMap<Id, (Id, usize)>,
     pub execs: BTreeMap<Id, Exec>,
+    /// Those that the caller still has a reference to.
+    pub user_objects: BTreeMap<Id, Arc<UserObject>>,
 }
 
 impl State {

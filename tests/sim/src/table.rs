@@ -268,6 +268,16 @@ modelled! {
         node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
         call: *const CUDA_HOST_NODE_PARAMS
     );
+    cuStreamGetCaptureInfo_v2(
+        stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64, graph: *mut CUgraph,
+        after: *mut *const CUgraphNode, count: *mut usize
+    );
+    cuStreamUpdateCaptureDependencies(stream: CUstream, after: *mut CUgraphNode, count: usize, flags: u32);
+    cuUserObjectCreate(
+        object: *mut CUuserObject, data: *mut c_void, destroy: CUhostFn, references: u32, flags: u32
+    );
+    cuUserObjectRelease(object: CUuserObject, references: u32);
+    cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, references: u32, flags: u32);
     cuGraphAddChildGraphNode(
         node: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize,
         child: CUgraph

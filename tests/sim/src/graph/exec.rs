@@ -125,7 +125,12 @@ impl State {
     }
 
     pub fn cuGraphExecDestroy(&mut self, id: Id) -> Status {
-        self.exec(id)?;
+        let Exec { graph, launched, .. } = self.exec(id)?;
+        // Its user objects outlive its launches.
+        if !graph.objects.is_empty() {
+            let launched = launched.clone();
+            self.run_until(&launched);
+        }
         self.execs.remove(&id);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod build;
 mod exec;
+mod objects;
 mod update;
 
 use std::fmt::Write;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use cuda_sys::{CUgraph, CUgraphEdgeData, CUgraphNode, CUgraphNodeType, CUresult};
 pub use exec::Exec;
+pub use objects::UserObject;
 
 use crate::abi::Out;
 use crate::memory::Home;
@@ -20,6 +22,7 @@ use crate::work::Op;
 #[derive(Clone, Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
+    objects: Vec<Arc<UserObject>>,
 }
 
 #[derive(Clone)]
@@ -96,6 +99,9 @@ impl State {
     }
 
     fn graph(&mut self, id: Id) -> Status<&mut Graph> {
+        if let Some(capture) = self.captures.get_mut(&id) {
+            return Ok(&mut capture.graph);
+        }
         self.referee.find(&mut self.graphs, "graph", id).map_err(|_| INVALID_VALUE)
     }
 

@@ -32,7 +32,7 @@ impl HostCall {
         Ok(Self::Function(function.ok_or(INVALID_VALUE)?, data.expose_provenance()))
     }
 
-    fn make(self, status: CUresult) {
+    pub fn make(self, status: CUresult) {
         // SAFETY: whoever queued the function promised that it can be called with its data, on
         // any thread, when its turn comes.
         unsafe {
