@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Buffer, BufferMut, DeviceBuffer, ManagedBuffer, PinnedBuffer, View, ViewMut};
 use crate::error::{CudaResult, refuse};
-use crate::order::{Access, Use};
+use crate::order::{Access, Use, have_aliases};
 
 /// One argument of a kernel: its bytes, and the memory that the kernel reaches through them.
 ///
@@ -133,25 +133,21 @@ impl<'a> ArgUses<'a> {
         self.list.push(used);
     }
 
-    /// Refuses what the borrow checker would, if a tensor map borrowed its buffer.
+    /// Refuses what the borrow checker would, if a tensor map borrowed its buffer, and if no memory
+    /// had two addresses.
     #[inline]
     pub(crate) fn ensure_maps_apart(&self) -> CudaResult<()> {
-        if self.has_maps { self.compare_maps() } else { Ok(()) }
+        if self.has_maps || have_aliases() { self.compare_maps() } else { Ok(()) }
     }
 
     #[inline(never)]
     fn compare_maps(&self) -> CudaResult<()> {
         for (place, used) in self.list.iter().enumerate() {
-            let races = |other: &Use<'_>| {
-                (used.is_stored || other.is_stored)
-                    && used.access.max(other.access) == Access::Write
-                    && used.overlaps(other)
-            };
-            if self.list[..place].iter().any(races) {
+            if self.list[..place].iter().any(|other| used.races_with(other)) {
                 refuse!(
                     InvalidValue,
-                    "a launch would race with itself: a tensor map overlaps another of its \
-                     arguments at {:#x}, and one of the two is written",
+                    "a launch would race with itself: a tensor map or a second mapping overlaps \
+                     another of its arguments at {:#x}, and one of the two is written",
                     used.address
                 );
             }

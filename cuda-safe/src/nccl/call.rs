@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use cuda_sys::CUdeviceptr;
 use cuda_sys::nccl::{ncclDataType_t, ncclRedOp_t};
 
-use super::error::call;
+use super::error::{call, refuse};
 use super::link::{self, Link};
 use super::{Communicator, NcclResult};
-use crate::order::Use;
+use crate::order::{Use, have_aliases};
 use crate::stream::Stream;
 
 /// An operation, with its root or peer.
@@ -58,6 +58,17 @@ impl<'a> Call<'a> {
 
     pub(super) fn queue_all(calls: &[Self]) -> NcclResult<()> {
         let Some(first) = calls.first() else { return Ok(()) };
+        if have_aliases() {
+            // Those of one operation have been compared already.
+            for (place, call) in calls.iter().enumerate() {
+                let mut earlier = calls[..place].iter().flat_map(|other| &other.operation.uses);
+                if earlier
+                    .any(|other| call.operation.uses.iter().any(|used| used.races_with(other)))
+                {
+                    refuse!(InvalidValue, "two operations of a group share memory that one writes");
+                }
+            }
+        }
         let uses = Vec::from_iter(calls.iter().map(Self::uses));
         let streams = calls.iter().zip(&uses).map(|(call, uses)| (call.stream, &uses[..]));
         let links = link::in_order(calls.iter().map(Self::link));

@@ -241,11 +241,12 @@ impl Communicator {
         refuse_in_capture("a confirmation")?;
         self.check().and_then(|()| Ok(self.used().wait()?))?;
         // Only a rank that has come this far sends its token, and no stale bytes are like one.
-        let round = u64::from(self.confirmations.fetch_add(1, Relaxed)) + 1;
+        let round = u64::from(self.confirmations.load(Relaxed)) + 1;
         let token = |rank: usize| (round << 32 | rank as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let ours = DeviceBuffer::from_slice(stream, &[token(self.rank)])?;
         let mut all = DeviceBuffer::zeroed(stream, self.size)?;
         self.all_gather(stream, &mut all, &ours)?;
+        self.confirmations.fetch_add(1, Relaxed);
         let agrees = all.to_vec()?.into_iter().eq((0..self.size).map(token));
         if agrees { Ok(()) } else { Err(self.link.fail(NcclError::Aborted)) }
     }

@@ -3,27 +3,32 @@
 //! NCCL's kernels wait for their peers for ever, and only an abort ends them. The thread asks NCCL
 //! for errors, and times the queued work, since a peer on the same machine can die with no error.
 //! An abort or a destroy may wait for long, so each communicator has a thread to itself.
+//!
+//! Asking the driver about the work can block while a stream's queue is full, which is just what a
+//! dead peer brings about. So a second thread does that, and the first only sees whether it gets on.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
-use std::{ptr, thread};
+use std::{mem, ptr, thread};
 
 use super::error::call;
 use super::exit::{Hold, is_exiting};
 use super::link::Link;
 use super::{NcclError, NcclResult};
 use crate::error::{CudaError, CudaResult};
-use crate::order::{Pending, Record};
+use crate::order::Record;
 use crate::runtime::quietly;
 use crate::util::lock;
 
 const PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
-    let hold = Hold::new();
+    let (hold, (sender, progress), followed) = (Hold::new(), channel(), Arc::clone(&link));
     let serve = move || {
-        let is_healthy = watch(&link).map_err(|error| link.fail(error)).is_ok();
+        let is_healthy = watch(&link, &progress).map_err(|error| link.fail(error)).is_ok();
+        drop(progress);
         if is_healthy && !link.is_released.load(Acquire) {
             // The process is exiting, and another thread may still be using the communicator.
             return;
@@ -33,16 +38,37 @@ pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
         _ = link.closed.set(closed);
         drop((link, hold));
     };
-    let spawned = thread::Builder::new().name("cuda-safe-nccl".into()).spawn(serve);
+    let thread = || thread::Builder::new().name("cuda-safe-nccl".into());
+    let spawned =
+        thread().spawn(move || follow(&followed, &sender)).and_then(|_| thread().spawn(serve));
     spawned.map(drop).map_err(|error| CudaError::io(error, "starting cuda-safe-nccl"))
+}
+
+/// Reports, again and again, whether the work that it last saw has ended. It returns when the communicator
+/// has been released and has no work left, or nobody is listening.
+fn follow(link: &Link, progress: &Sender<bool>) {
+    let (mut work, mut is_last) = (None, false);
+    while link.ensure_healthy().is_ok() {
+        let has_ended = work
+            .get_or_insert_with(|| {
+                is_last = link.is_released.load(Acquire);
+                link.record.pending(Record::ALL)
+            })
+            .poll();
+        if has_ended && is_last || progress.send(has_ended).is_err() {
+            return;
+        }
+        work = work.filter(|_| !has_ended);
+        thread::sleep(PAUSE);
+    }
 }
 
 /// Returns when it has failed, or has been released and its work has ended, or is still held at
 /// the process's exit.
-fn watch(link: &Link) -> NcclResult<()> {
-    let (mut work, mut since) = (Pending::default(), Instant::now());
+fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
+    let (mut waited, mut last) = (Duration::ZERO, Instant::now());
     loop {
-        thread::sleep(PAUSE);
+        let report = progress.recv_timeout(2 * PAUSE);
         link.ensure_healthy()?;
         if is_exiting() && !link.is_released.load(Acquire) {
             return Ok(());
@@ -52,14 +78,13 @@ fn watch(link: &Link) -> NcclResult<()> {
             // SAFETY: we hold the lock.
             unsafe { link.poll("a collective") }?;
         }
-        if work.poll() {
-            let is_released = link.is_released.load(Acquire);
-            (work, since) = (link.record.pending(Record::ALL), Instant::now());
-            if work.poll() && is_released {
-                return Ok(());
-            }
-        } else if since.elapsed() > link.timeout {
-            return Err(NcclError::TimedOut(link.timeout));
+        // The time for which the whole process is stopped, as by a debugger, hardly counts.
+        waited += mem::replace(&mut last, Instant::now()).elapsed().min(20 * PAUSE);
+        match report {
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Ok(true) => waited = Duration::ZERO,
+            _ if waited > link.timeout => return Err(NcclError::TimedOut(link.timeout)),
+            _ => {}
         }
     }
 }

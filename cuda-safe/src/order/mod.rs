@@ -79,7 +79,7 @@ pub(crate) use pending::Pending;
 pub(crate) use queue::Queue;
 pub(crate) use record::Record;
 pub use resource::Use;
-pub(crate) use resource::{Located, Resource, disown, resource, sole};
+pub(crate) use resource::{Located, Resource, disown, have_aliases, note_alias, resource, sole};
 pub(crate) use retire::Retired;
 pub(crate) use several::submit_to_all;
 pub(crate) use streams::CaptureCount;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::CUdeviceptr;
 
@@ -10,6 +11,19 @@ use super::{Access, Pending, Record, if_capturing};
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::runtime::when_allowed;
+
+static HAVE_ALIASES: AtomicBool = AtomicBool::new(false);
+
+/// Whether any memory has had two addresses, so that borrows don't show uses to be apart.
+#[inline]
+pub(crate) fn have_aliases() -> bool {
+    HAVE_ALIASES.load(Relaxed)
+}
+
+/// Comes before some memory can be used at a second address.
+pub(crate) fn note_alias() {
+    HAVE_ALIASES.store(true, Relaxed);
+}
 
 /// A record, and the address that it counts bytes from.
 pub(crate) type Located<'a> = (&'a Record, CUdeviceptr);
@@ -99,6 +113,11 @@ impl<'a> Use<'a> {
 
     pub(crate) fn addresses(&self) -> Range<usize> {
         self.bytes_from(0)
+    }
+
+    /// Whether the two share memory, and one writes.
+    pub(crate) fn races_with(&self, other: &Use<'_>) -> bool {
+        self.access.max(other.access) == Access::Write && self.overlaps(other)
     }
 
     /// Whether the two share memory, under one address or two.

@@ -14,7 +14,7 @@ use crate::context::{Context, Cost, Patience, Release};
 use crate::device::{Device, host_location};
 use crate::error::{CudaResult, Kept, call, refuse};
 use crate::memory::{Buffer, Span, Spanned, Writable, buffer_argument};
-use crate::order::{Located, Record, Resource, Use};
+use crate::order::{Located, Record, Resource, Use, note_alias};
 use crate::runtime::when_allowed;
 
 /// A [`PhysicalMemoryHandle`] at a place in a [`VirtualAddressRange`]: a [`Buffer`] of bytes, to
@@ -55,6 +55,9 @@ impl VirtualAddressRange {
             context: self.context.clone(),
             is_unmapped: AtomicBool::new(false),
         });
+        if memory.physical.mappings.fetch_add(1, Relaxed) > 0 {
+            note_alias();
+        }
         let mut mapping = Mapping { resource: mapped.clone(), mapped };
         if let Some(node) = memory.host_node {
             // The driver may make a copy of such memory with the CPU, which would otherwise fault.
@@ -127,6 +130,7 @@ impl Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
+        self.physical.mappings.fetch_sub(1, Relaxed);
         if *self.is_unmapped.get_mut() {
             return;
         }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use cuda_sys::{CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle};
 
@@ -40,6 +40,8 @@ pub(super) struct Physical {
     pub(super) raw: CUmemGenericAllocationHandle,
     pub(super) bytes: usize,
     pub(super) record: Record,
+    /// The `Mapping`s of it that are alive.
+    pub(super) mappings: AtomicUsize,
     context: Arc<RawContext>,
     owned: AtomicBool,
     _entry: Entry,
@@ -100,7 +102,15 @@ impl Physical {
     fn own(context: &Context, raw: CUmemGenericAllocationHandle, bytes: usize) -> Self {
         let (record, owned) = (Record::default(), AtomicBool::new(true));
         let _entry = Entry::new(context, MemoryKind::Physical, 0, bytes);
-        Self { raw, bytes, record, context: Arc::clone(context.raw()), owned, _entry }
+        Self {
+            raw,
+            bytes,
+            record,
+            mappings: AtomicUsize::new(0),
+            context: Arc::clone(context.raw()),
+            owned,
+            _entry,
+        }
     }
 }
 

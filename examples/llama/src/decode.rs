@@ -102,15 +102,9 @@ pub(crate) fn capture(
         }
         let head = weights.head.as_ref().unwrap_or(&weights.embeddings);
         project(logits, head, &hidden, Some(&weights.last_gains), SET)?;
-        anyhow::Ok(sample.launch(
-            stream,
-            tokens,
-            seeds,
-            &*logits,
-            vocabulary,
-            temperature,
-            early,
-        )?)
+        sample.launch(stream, &mut *tokens, seeds, &*logits, vocabulary, temperature, early)?;
+        // GPUs of different kinds could settle a near tie differently.
+        anyhow::Ok(world.map_or(Ok(()), |world| world.broadcast_in_place(stream, tokens, 0))?)
     })?;
     Ok(graph.instantiate()?)
 }

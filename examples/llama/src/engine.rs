@@ -1,4 +1,4 @@
-//! A batch of sequences on the GPU. Nothing here waits for it.
+//! A batch of sequences on the GPU. A step is only queued, so the host can run ahead.
 
 use anyhow::{Context as _, Result};
 use cuda_safe::dnn::{DnnHandle, bf16};

@@ -64,7 +64,14 @@ fn main() -> Result<()> {
         .and_then(|count| Device::get(rank % count.max(1)))
         .context("this program needs an NVIDIA GPU")?;
     let prompts = match &arguments.prompts {
-        Some(path) => read_prompts(path)?,
+        Some(path) => {
+            let is_shared = arguments.ranks.get() > 1 && path.exists();
+            ensure!(
+                !is_shared || path.is_file(),
+                "each rank reads the prompts, so they must be in a file"
+            );
+            read_prompts(path)?
+        }
         None => arguments.prompt.iter().map(|prompt| (1, prompt.clone())).collect(),
     };
     let (files, ranks) = (Files::find(&arguments.model)?, arguments.ranks.get());

@@ -45,7 +45,7 @@ struct Flight {
 
 /// Answers requests, as many at a time as its engine has slots and memory for.
 pub struct Server<'a> {
-    /// Its slots are empty before and after a run.
+    /// A run takes all its slots.
     pub engine: &'a mut Engine,
     /// The tokens that end an answer.
     pub ends: &'a [u32],
@@ -70,6 +70,7 @@ impl Server<'_> {
             .into_iter()
             .peekable();
         let (stream, batch) = (self.engine.stream().clone(), self.engine.slots.tokens.len());
+        (0..batch).try_for_each(|slot| self.engine.leave(slot))?;
         let flight = || {
             anyhow::Ok(Flight {
                 slots: vec![None; batch],

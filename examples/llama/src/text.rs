@@ -23,6 +23,9 @@ impl Text {
     /// Reads them from the model's files.
     pub fn read(files: &Files) -> Result<Self> {
         let tokenizer = files.text("tokenizer.json")?.parse().map_err(Error::from_boxed);
+        let mut tokenizer: Tokenizer = tokenizer.context("reading `tokenizer.json`")?;
+        // The file may have those of the model's training.
+        tokenizer.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
         let json = |name| if files.has(name) { files.json(name) } else { Ok(Value::Null) };
         let settings = json("tokenizer_config.json")?;
         let template = match files.has("chat_template.jinja") {
@@ -36,12 +39,7 @@ impl Text {
             let ids = ids.as_array().cloned().unwrap_or(vec![ids]);
             ends.extend(ids.iter().filter_map(Value::as_u64).map(|id| id as u32));
         }
-        Ok(Self {
-            tokenizer: tokenizer.context("reading `tokenizer.json`")?,
-            ends,
-            template,
-            settings,
-        })
+        Ok(Self { tokenizer, ends, template, settings })
     }
 
     /// The tokens of a user's message, up to where the answer starts. A model with no chat template

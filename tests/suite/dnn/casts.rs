@@ -10,7 +10,10 @@ use super::sheet::Sheet;
 use crate::harness::*;
 
 pub fn tests() -> Vec<Test> {
-    vec![case!(casts_agree_with_f64).alone()]
+    vec![
+        case!(casts_agree_with_f64).alone(),
+        case!(wide_values_just_past_a_tie_are_rounded_once).alone(),
+    ]
 }
 
 pub trait Number: CastElement + Into<f64> {
@@ -51,6 +54,24 @@ fn casts_agree_with_f64() -> Outcome {
     check::<f32, i32>(dnn)?;
     check::<f16, f64>(dnn)?;
     check::<f64, i8>(dnn)
+}
+
+fn wide_values_just_past_a_tie_are_rounded_once() -> Outcome {
+    fn cast<To: Number, From: Number>(dnn: &mut DnnHandle, value: From) -> Outcome<f64> {
+        let (x, mut y) = (
+            DeviceBuffer::from_slice(dnn.stream(), &[value])?,
+            DeviceBuffer::<To>::alloc(dnn.stream(), 1)?,
+        );
+        dnn.cast(&mut y, &x, Scaling::none())?;
+        Ok(y.to_vec()?[0].into())
+    }
+    needs_kernels()?;
+    needs_gpu("the kernel's own rounding")?;
+    let (dnn, power) = (&mut Sheet::new()?.dnn, |exponent| 2_f64.powi(exponent));
+    assert_eq!(cast::<i8, f64>(dnn, 0.5 + power(-30))?, 1.0);
+    assert_eq!(cast::<bf16, i32>(dnn, (1 << 24) + (1 << 16) + 1)?, power(24) + power(17));
+    assert_eq!(cast::<f16, f64>(dnn, -1.0 - power(-11) - power(-40))?, -1.0 - power(-10));
+    Ok(())
 }
 
 /// The values are every `f16`, so they have each tie, limit and special value of the narrower types.

@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_table_refuses_what_a_kernel_could_not_use),
         case!(a_member_is_never_another_argument_that_is_written),
         case!(a_table_can_be_made_late_in_a_capture),
+        case!(a_declared_kernel_does_not_read_and_write_two_mappings_of_one_page),
         case!(each_replay_uses_the_table_as_it_then_is),
         case!(a_table_that_a_capture_has_used_does_not_change_within_it),
         case!(a_buffer_that_leaves_a_table_is_freed_though_a_graph_has_the_table),
@@ -209,5 +210,31 @@ fn a_table_can_be_made_late_in_a_capture() -> Outcome {
     drop(kept);
     rig.a.replay(&graph.instantiate()?)?;
     assert_eq!(x.to_vec()?, [1]);
+    Ok(())
+}
+
+fn a_declared_kernel_does_not_read_and_write_two_mappings_of_one_page() -> Outcome {
+    let rig = Rig::new()?;
+    let memory = cuda_safe::PhysicalMemoryHandle::new(&rig.ctx, crate::vmm::page(&rig)?)?;
+    let map = || {
+        cuda_safe::VirtualAddressRange::reserve(&rig.ctx, memory.size())?.map(
+            0,
+            &memory,
+            cuda_safe::MemoryAccess::ReadWrite,
+        )
+    };
+    let (x, mut y) = (map()?, map()?);
+    let (affine, x, mut y) = (
+        crate::harness::declared::affine::load(&rig.module)?,
+        x.cast::<u32>()?,
+        y.cast_mut::<u32>()?,
+    );
+    fails(
+        affine.launch(&rig.a, x.slice(..4)?, y.slice_mut(3..7)?, 0, 1, 4),
+        InvalidValue,
+        &["second mapping"],
+    );
+    affine.launch(&rig.a, x.slice(..4)?, y.slice_mut(4..8)?, 0, 1, 4)?;
+    assert_eq!(x.slice(4..8)?.to_vec()?, [1; 4]);
     Ok(())
 }

@@ -126,8 +126,10 @@ fn a_silent_peer_times_a_replay_out() -> Outcome {
     let waiter = |rig: Rig, world: Communicator, mut socket| {
         let mut y = first_sum(&rig, &world, &mut socket)?;
         let graph = rig.a.capture(|s| Ok(world.all_reduce_in_place(s, &mut y, Sum)?))?;
-        let (exec, start) = (graph.instantiate()?, Instant::now());
+        let (exec, mut other, start) = (graph.instantiate()?, rig.filled(0, 1)?, Instant::now());
         rig.a.replay(&exec)?;
+        // These fill the stream's queue, and the driver then blocks whoever adds to it.
+        (0..10_000).try_for_each(|_| rig.a.fill(&mut other, 1))?;
         fails(y.to_vec(), IllegalState, &["didn't answer in 3s"]);
         assert!((SHORT..SOON).contains(&start.elapsed()), "it took {:?}", start.elapsed());
         fails(rig.a.replay(&exec), cuda_safe::ErrorCode::Timeout, &["didn't answer"]);

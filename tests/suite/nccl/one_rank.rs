@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_collective_is_ordered_with_other_streams_and_frees).alone(),
         case!(a_group_is_ordered_on_each_of_its_streams_and_communicators).alone(),
+        case!(a_group_does_not_read_and_write_two_mappings_of_one_page).alone(),
         case!(a_refused_call_or_group_changes_nothing).alone(),
         case!(close_is_refused_while_a_graph_holds_the_communicator).alone(),
         case!(a_communicator_lives_until_its_graphs_and_work_have_ended).simulated(|s| s),
@@ -161,4 +162,23 @@ fn every_status_converts_both_ways() -> Outcome {
     }
     assert_eq!(NcclStatus::RemoteError.to_string(), "ncclRemoteError");
     Ok(())
+}
+
+fn a_group_does_not_read_and_write_two_mappings_of_one_page() -> Outcome {
+    let (rig, world) = alone()?;
+    let memory = cuda_safe::PhysicalMemoryHandle::new(&rig.ctx, crate::vmm::page(&rig)?)?;
+    let map = || {
+        cuda_safe::VirtualAddressRange::reserve(&rig.ctx, memory.size())?.map(
+            0,
+            &memory,
+            cuda_safe::MemoryAccess::ReadWrite,
+        )
+    };
+    let (x, mut y) = (map()?, map()?);
+    let outcome = nccl::group(|group| {
+        world.send(group.on(&rig.a), &x, 0)?;
+        world.receive(group.on(&rig.a), &mut y, 0)
+    });
+    fails(outcome.map_err(CudaError::from), InvalidValue, &["share memory"]);
+    Ok(world.close()?)
 }

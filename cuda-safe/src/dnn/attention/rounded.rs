@@ -82,7 +82,8 @@ impl Rounded {
         };
         let is_round = batch.is_power_of_two() && queries.is_power_of_two();
         let is_plain = !has_lengths && columns.is_none() && window.is_none();
-        if is_round && is_plain && queries >= LEAST_QUERIES && keys == queries {
+        let is_shared = query.strides[0] == 0 || key.strides[0] == 0;
+        if is_round && is_plain && !is_shared && queries >= LEAST_QUERIES && keys == queries {
             return Ok(exact);
         }
         let shapes = |batch: usize, queries, keys: usize| {

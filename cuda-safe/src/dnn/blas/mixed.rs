@@ -101,7 +101,8 @@ impl BlasHandle {
         run().map_err(|error| error.during(gemm))
     }
 
-    /// Queues the exact `c = a · b + beta · c`. Alpha must be 1, and beta 0 or 1.
+    /// Queues `c = a · b + beta · c`, which is exact while the sums fit `i32`, as they do for any `k`
+    /// below 2¹⁷ with a beta of 0. Alpha must be 1, and beta 0 or 1.
     ///
     /// Both inputs are stored along `k`, which in row-major takes `transpose_b(true)`. Each stored
     /// row starts and ends at a multiple of 4 elements.

@@ -131,6 +131,11 @@ impl<const RANK: usize, const AXES: usize> Conv<RANK, AXES> {
         };
         let shape = |of: [usize; RANK]| joined([of[0], of[1]], widen(Self::image(of), 1));
         let Window { stride, padding, dilation, .. } = self.window;
+        // Steps that are never taken may be of any size, so cuDNN is not given vast ones.
+        let (image, filter) = (Self::image(self.input), Self::image(self.filter));
+        let stride =
+            array::from_fn(|axis| stride[axis].min((image[axis] + 2 * padding[axis]).max(1)));
+        let dilation = array::from_fn(|axis| if filter[axis] == 1 { 1 } else { dilation[axis] });
         let conv = Conv3d::new(shape(self.input), shape(self.filter))
             .stride(widen(stride, 1))
             .padding(widen(padding, 0))

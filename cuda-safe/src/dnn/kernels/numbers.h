@@ -60,3 +60,11 @@ __device__ inline void narrow(bf16 &to, float x) {
     to.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
 }
+
+__device__ inline void narrow(float &to, double x) { to = x; }
+
+// An f32 that is made odd where it is inexact then rounds as `x` itself would.
+template <class To> __device__ void narrow(To &to, double x) {
+    float near = __double2float_rz(x);
+    narrow(to, near == x ? near : __uint_as_float(__float_as_uint(near) | 1));
+}

@@ -89,7 +89,8 @@
 /// are `&mut`. So a gather clamps its indices, and a signed length needs a relation such as `n >= 0`.
 ///
 /// You can rely on this: what a call writes shares no address with its other arguments. The borrow
-/// checker sees to that for slices, and each call checks it for tables and tensor maps.
+/// checker sees to that for slices, and each call checks it for tables and tensor maps. It also
+/// refuses two mappings of the same memory, unless one of them is in a table.
 #[macro_export]
 macro_rules! kernel {
     () => {};

@@ -28,6 +28,15 @@ fn smollm2_loads_whole_or_split_and_its_prompt_has_the_ids_that_transformers_giv
     let Files::Hub(repo, _) = &files else { panic!("there is a folder of that name") };
     let path = repo.get("model.safetensors")?;
     let (bytes, folder) = (fs::read(&path)?, Files::Folder(path.parent().unwrap().into()));
+    let (trained, mut tokenizer) = (tempfile::tempdir()?, text.tokenizer.clone());
+    tokenizer
+        .with_truncation(Some(tokenizers::TruncationParams { max_length: 2, ..Default::default() }))
+        .unwrap();
+    tokenizer.save(trained.path().join("tokenizer.json"), false).unwrap();
+    assert_eq!(
+        Text::read(&Files::Folder(trained.path().into()))?.encode("12+3")?,
+        [33, 34, 27, 35]
+    );
     let stored = SafeTensors::deserialize(&bytes)?.tensor("model.embed_tokens.weight")?;
     for place in [(0, 1), (1, 2)] {
         assert!(load(&folder, place)?.1.embeddings.cast::<u8>()?.to_vec()? == stored.data());

@@ -59,6 +59,8 @@ pub fn decoding(sheet: &mut Sheet) -> Outcome {
         Case { offset: 5, ..step(5, 128, Causal).lengths(&[], &[1, WILD, 0, 129, 127]) },
         step(3, 256, SlidingWindow(50)).lengths(&[WILD; 3], &[256, 49, 51]),
         case([2, 1, 3, 24], [2, 77, 3, 24], Causal).lengths(&[], &[0, 70]),
+        case([2, 1, 4, 128], [2, 256, 4, 128], Causal).lengths(&[], &[3, 130]),
+        case([2, 1, 4, 256], [2, 256, 4, 256], Causal).lengths(&[], &[3, 130]),
         case([1, 1, 2, 256], [1, 5000, 1, 256], Causal),
         case([2, 1, 1, 8], [2, 1, 1, 8], Causal),
     ];
