@@ -57,6 +57,7 @@
 //! | `dlpack` | off | The module `dlpack`, to exchange tensors with PyTorch and others |
 //! | `nccl` | off | The module `nccl`, for collectives among GPUs and machines. NCCL is loaded if it is used. |
 //! | `nvml` | off | NVLinks in [`GpuTopology`] |
+//! | `nvtx` | off | Named ranges and streams in Nsight Systems |
 //! | `link` | off | Linking to libcuda at link time, in place of the search for it |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -64,6 +64,7 @@ pub struct Use<'a> {
     pub(crate) address: CUdeviceptr,
     pub(crate) bytes: usize,
     /// It comes from a graph or the like, so no borrow shows that the memory is still there.
+    #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     pub(crate) is_stored: bool,
 }
 
