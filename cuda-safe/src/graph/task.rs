@@ -13,7 +13,7 @@ use super::{Graph, Node, NodeKind};
 use crate::context::Context;
 use crate::error::{CudaResult, call, refuse};
 use crate::kernel::{
-    Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, Target, ensure_maps_apart,
+    Function, KernelArgs, Launch, LaunchOptions, StoredLaunch, Target, ensure_no_race,
 };
 use crate::memory::{Buffer, BufferMut, describe_copy, fill_pattern};
 use crate::order::{Access, Footprint, Use};
@@ -243,7 +243,7 @@ impl Target for AsTask {
         if launch.is_empty() {
             return Ok(Task::empty());
         }
-        ensure_maps_apart(&args)?;
+        ensure_no_race(&args)?;
         // SAFETY: the contract is the same.
         unsafe { Task::launch(function, launch, args) }
     }

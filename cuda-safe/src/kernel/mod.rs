@@ -28,7 +28,7 @@ pub use args::KernelArgs;
 #[cfg(feature = "cache")]
 pub use cache::{CacheStats, CudaSource, PtxCache};
 pub use declared::{Exact, SignatureCheck, SliceArg, SliceArgMut, expansion};
-pub(crate) use declared::{Target, ensure_maps_apart};
+pub(crate) use declared::{Target, ensure_no_race};
 pub use function::{Function, FunctionAttribute};
 pub use image::Image;
 pub use jit::{Fallback, JitOptions};

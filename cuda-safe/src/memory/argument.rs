@@ -136,12 +136,12 @@ impl<'a> ArgUses<'a> {
     /// Refuses what the borrow checker would, if a tensor map borrowed its buffer, and if no memory
     /// had two addresses.
     #[inline]
-    pub(crate) fn ensure_maps_apart(&self) -> CudaResult<()> {
-        if self.has_maps || have_aliases() { self.compare_maps() } else { Ok(()) }
+    pub(crate) fn ensure_no_race(&self) -> CudaResult<()> {
+        if self.has_maps || have_aliases() { self.compare_all() } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn compare_maps(&self) -> CudaResult<()> {
+    fn compare_all(&self) -> CudaResult<()> {
         for (place, used) in self.list.iter().enumerate() {
             if self.list[..place].iter().any(|other| used.races_with(other)) {
                 refuse!(

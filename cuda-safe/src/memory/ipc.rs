@@ -12,7 +12,7 @@ use super::{Buffer, Span, Spanned, Writable, buffer_argument, bytes_of};
 use crate::context::ledger::{Entry, MemoryKind};
 use crate::context::{Context, Cost, Release};
 use crate::error::{CudaResult, call, refuse};
-use crate::order::{Access, Record, Resource, Use, refuse_in_capture, resource};
+use crate::order::{Record, Resource, refuse_in_capture, resource};
 use crate::stream::Stream;
 
 /// A handle opens all of the driver's block, and those come in multiples of this.
@@ -76,7 +76,7 @@ impl<T: Pod> IpcBuffer<T> {
         if self.is_imported {
             refuse!(NotPermitted, "only the process that allocated memory can export it");
         }
-        Use { access: Access::Write, ..Use::read(self) }.wait()?;
+        self.synchronize()?;
         let (driver, mut handle) =
             (self.context().raw().enter_relaxed()?, CUipcMemHandle::default());
         // SAFETY: the memory is alive, and the call writes one handle.

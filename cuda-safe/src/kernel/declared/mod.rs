@@ -130,13 +130,13 @@ impl Target for &Stream {
         }
         // SAFETY: the contract is the same.
         args.pack(|args| unsafe {
-            args.uses.ensure_maps_apart()?;
+            args.uses.ensure_no_race()?;
             self.launch_packed(function, &launch, args)
         })
     }
 }
 
-/// [`ArgUses::ensure_maps_apart`](crate::ArgUses::ensure_maps_apart), for a whole list.
-pub(crate) fn ensure_maps_apart<K>(args: &impl KernelArgs<K>) -> CudaResult<()> {
-    args.pack(|args| args.uses.ensure_maps_apart())
+/// [`ArgUses::ensure_no_race`](crate::ArgUses::ensure_no_race), for a whole list.
+pub(crate) fn ensure_no_race<K>(args: &impl KernelArgs<K>) -> CudaResult<()> {
+    args.pack(|args| args.uses.ensure_no_race())
 }

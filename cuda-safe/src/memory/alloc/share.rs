@@ -14,8 +14,7 @@ use cuda_sys::{
 use super::MemoryPool;
 use crate::context::{Context, RawContext};
 use crate::error::{CudaError, CudaResult, call, refuse};
-use crate::memory::{DeviceBuffer, IpcBuffer};
-use crate::order::{Access, Use};
+use crate::memory::{Buffer, DeviceBuffer, IpcBuffer};
 use crate::util::Handle;
 
 const FILE_DESCRIPTOR: CUmemAllocationHandleType =
@@ -57,12 +56,11 @@ impl MemoryPool {
         if buffer.pool().is_none_or(|pool| pool.as_raw() != self.as_raw()) {
             refuse!(InvalidValue, "{buffer:?} has no memory from {self:?}");
         }
-        let used = Use { access: Access::Write, ..Use::read(buffer) };
-        used.wait()?;
+        buffer.synchronize()?;
         let (driver, mut data) =
             (self.context().raw().enter_relaxed()?, CUmemPoolPtrExportData::default());
         // SAFETY: the memory is alive, and the call writes one handle.
-        unsafe { call!(driver.cuMemPoolExportPointer(&mut data, used.address)) }
+        unsafe { call!(driver.cuMemPoolExportPointer(&mut data, buffer.as_raw())) }
             .map_err(|error| error.during("exporting a buffer, whose pool must be `shareable`"))?;
         Ok(data.reserved)
     }
