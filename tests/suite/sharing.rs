@@ -47,7 +47,7 @@ fn offer(rig: &Rig, socket: &UnixStream) -> Outcome<Mapping> {
     Ok(map(rig, &memory, MemoryAccess::ReadWrite)?)
 }
 
-fn send(socket: &UnixStream, fd: OwnedFd) -> Outcome {
+pub fn send(socket: &UnixStream, fd: OwnedFd) -> Outcome {
     let (fds, mut space) =
         ([fd.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -56,7 +56,7 @@ fn send(socket: &UnixStream, fd: OwnedFd) -> Outcome {
     Ok(())
 }
 
-fn receive(socket: &UnixStream) -> Outcome<OwnedFd> {
+pub fn receive(socket: &UnixStream) -> Outcome<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())?;

@@ -1,7 +1,6 @@
 //! One checked operation, and queuing it alone or with others.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_sys::CUdeviceptr;
 use cuda_sys::nccl::{ncclDataType_t, ncclRedOp_t};
@@ -102,9 +101,6 @@ impl<'a> Call<'a> {
         let (link, Operation { kind, to, from, count, .. }) = (self.link(), &self.operation);
         let (to, from, count) = (*to as *mut c_void, *from as *const c_void, *count);
         let (nccl, raw, stream) = (link.nccl, link.as_raw(), self.stream.as_raw());
-        if self.stream.is_capturing() {
-            link.fate.was_captured.store(true, Relaxed);
-        }
         // SAFETY: the handle and the stream are alive, and the operation has been checked.
         unsafe {
             match *kind {

@@ -3,22 +3,23 @@
 use std::ffi::c_int;
 use std::mem::{self, offset_of};
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::Duration;
-use std::{fmt, iter, ptr};
+use std::{fmt, io, iter, ptr};
 
 use cuda_sys::nccl::{NCCL_API_MAGIC, NCCL_SPLIT_NOCOLOR, Table, ncclConfig_t};
 
+use super::alarm::Alarm;
 use super::error::{call, refuse};
-use super::link::{self, Fate, Link};
+use super::link::{self, Link};
 use super::{NcclError, NcclResult, UniqueId, exit, watchdog};
 use crate::context::Context;
 use crate::device::Device;
-use crate::error::CudaResult;
+use crate::error::{CudaError, CudaResult};
 use crate::memory::{Buffer, DeviceBuffer};
 use crate::order::{Access, Effort, Located, Resource, Use, refuse_in_capture, sole};
-use crate::runtime::ensure_usable;
+use crate::runtime::{ensure_unpoisoned, ensure_usable};
 use crate::stream::Stream;
 
 /// One rank of a set of GPUs that make collective calls together.
@@ -33,7 +34,6 @@ pub struct Communicator {
     resource: Arc<dyn Resource>,
     rank: usize,
     size: usize,
-    confirmations: AtomicU32,
 }
 
 struct Member {
@@ -94,8 +94,7 @@ impl Communicator {
         Self::create(&[*device], id, (rank, size), timeout).map(|mut made| made.remove(0))
     }
 
-    /// A communicator among these GPUs of this process, as one rank for each, in their order. If
-    /// one rank fails they all do.
+    /// A communicator among these GPUs of this process, as one rank for each, in their order.
     ///
     /// A rank's call may wait for the others'. So give each a thread, or make their calls in one
     /// [`group`](super::group()).
@@ -121,11 +120,20 @@ impl Communicator {
         let Some(count) = c_int::try_from(size).ok().filter(|_| first < size) else {
             refuse!(InvalidValue, "there can't be a rank {first} of {size}");
         };
-        let (nccl, fate) = (cuda_sys::nccl::table()?, Arc::<Fate>::default());
+        let nccl = cuda_sys::nccl::table()?;
+        let alarm = match id.root() {
+            _ if devices.len() == size => None,
+            Some(root) => Some(Arc::new(Alarm::new(root).map_err(unreachable_peers)?)),
+            None => {
+                refuse!(InvalidValue, "the id has no address: its bytes are not a `UniqueId`'s")
+            }
+        };
         let ranks = iter::zip(devices, first..).map(|(device, rank)| {
-            Self::unmade(nccl, &Context::primary(device)?, (rank, size), timeout, &fate)
+            Self::unmade(nccl, &Context::primary(device)?, (rank, size), timeout, alarm.clone())
         });
         let ranks = ranks.collect::<CudaResult<Vec<_>>>()?;
+        // Wrong data of an earlier failure must not get to new peers.
+        ensure_unpoisoned()?;
         // NCCL takes its defaults for the fields that came after 2.14, which lie beyond `size`.
         let mut config = ncclConfig_t {
             size: offset_of!(ncclConfig_t, cgaClusterSize),
@@ -147,8 +155,23 @@ impl Communicator {
             link::grouped(nccl, || ranks.iter().try_for_each(&mut init))
         });
         exit::register();
-        made.map(|()| fate.is_made.store(true, Relaxed))?;
+        made?;
+        if let Some(alarm) = alarm {
+            ranks[0].swap_cards(&alarm).map_err(|error| ranks[0].link.fail(error))?;
+        }
+        ranks.iter().try_for_each(|rank| rank.link.set_made())?;
         Ok(ranks)
+    }
+
+    /// Tells each rank where to warn the others of its failure.
+    fn swap_cards(&self, alarm: &Alarm) -> NcclResult<()> {
+        let stream = Stream::new(self.context())?;
+        let ours = DeviceBuffer::from_slice(&stream, &[alarm.card])?;
+        let mut all = DeviceBuffer::zeroed(&stream, self.size)?;
+        self.all_gather(&stream, &mut all, &ours)?;
+        let cards = all.to_vec()?;
+        self.check()?;
+        Ok(alarm.meet(&cards, self.rank).map_err(unreachable_peers)?)
     }
 
     /// One with its watchdog, and no handle yet.
@@ -157,12 +180,13 @@ impl Communicator {
         context: &Context,
         (rank, size): (usize, usize),
         timeout: Duration,
-        fate: &Arc<Fate>,
+        alarm: Option<Arc<Alarm>>,
     ) -> CudaResult<Self> {
-        let link = Arc::new(Link::new(nccl, context, timeout, Arc::clone(fate)));
+        let link = Arc::new(Link::new(nccl, context, timeout));
         let resource = Arc::new(Member { link: Arc::clone(&link), context: context.clone() });
-        watchdog::start(Arc::clone(&link))?;
-        Ok(Self { link, resource, rank, size, confirmations: AtomicU32::new(0) })
+        link.enter(alarm);
+        watchdog::start(Arc::clone(&link)).inspect_err(|_| link.leave())?;
+        Ok(Self { link, resource, rank, size })
     }
 
     /// Makes a communicator of the ranks that give the same `color`, numbered in the order of their
@@ -174,8 +198,8 @@ impl Communicator {
     pub fn split(&self, color: Option<u16>, key: i32) -> NcclResult<Option<Self>> {
         refuse_in_capture("making a communicator")?;
         self.check().and_then(|()| Ok(self.used().wait()?))?;
-        let (Link { nccl, timeout, .. }, fate) = (&*self.link, Arc::default());
-        let mut child = Self::unmade(nccl, self.context(), (0, 0), *timeout, &fate)?;
+        let Link { nccl, timeout, .. } = &*self.link;
+        let mut child = Self::unmade(nccl, self.context(), (0, 0), *timeout, self.link.alarm())?;
         let (_current, made) = (self.link.context.enter_relaxed()?, Box::<AtomicPtr<_>>::default());
         let color = color.map_or(NCCL_SPLIT_NOCOLOR, c_int::from);
         let split = link::run(&[&self.link], "ncclCommSplit", || {
@@ -203,7 +227,7 @@ impl Communicator {
             }
         })?;
         (child.rank, child.size) = (rank as usize, size as usize);
-        fate.is_made.store(true, Relaxed);
+        self.check().and_then(|()| child.link.set_made())?;
         Ok(Some(child))
     }
 
@@ -231,26 +255,6 @@ impl Communicator {
         self.link.ensure_healthy()
     }
 
-    /// Waits until every rank has finished its earlier work on this communicator with no failure.
-    /// Every rank must call it.
-    ///
-    /// Use it before results are kept for good, as in a checkpoint. A rank that is being aborted can
-    /// pass wrong data to a peer on its machine, whose own work then ends with no error.
-    #[doc(alias = "barrier")]
-    pub fn confirm(&self, stream: &Stream) -> NcclResult<()> {
-        refuse_in_capture("a confirmation")?;
-        self.check().and_then(|()| Ok(self.used().wait()?))?;
-        // Only a rank that has come this far sends its token, and no stale bytes are like one.
-        let round = u64::from(self.confirmations.load(Relaxed)) + 1;
-        let token = |rank: usize| (round << 32 | rank as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let ours = DeviceBuffer::from_slice(stream, &[token(self.rank)])?;
-        let mut all = DeviceBuffer::zeroed(stream, self.size)?;
-        self.all_gather(stream, &mut all, &ours)?;
-        self.confirmations.fetch_add(1, Relaxed);
-        let agrees = all.to_vec()?.into_iter().eq((0..self.size).map(token));
-        if agrees { Ok(()) } else { Err(self.link.fail(NcclError::Aborted)) }
-    }
-
     /// Makes it [fail](super#failures), from any thread, so that its work and any call of it in
     /// progress come to an end. It doesn't wait for that.
     #[doc(alias = "ncclCommAbort")]
@@ -274,7 +278,7 @@ impl Communicator {
         // NCCL waits for the graphs that had its work to be destroyed, which may have been put off.
         resource.context().collect(Effort::All);
         drop(resource);
-        let closed = link.wait_until_closed(link.timeout);
+        let closed = link.wait_until_closed();
         link.ensure_healthy().and(ended.map_err(NcclError::from)).and(closed)
     }
 
@@ -283,6 +287,10 @@ impl Communicator {
     pub(super) fn used(&self) -> Use<'_> {
         Use::whole(&self.resource, Access::Write)
     }
+}
+
+fn unreachable_peers(error: io::Error) -> CudaError {
+    CudaError::io(error, "setting up the ports by which ranks tell each other of a failure")
 }
 
 impl fmt::Debug for Communicator {

@@ -37,9 +37,12 @@ pub enum NcclError {
     /// A call or its work didn't end within the communicator's timeout.
     #[error("the other ranks didn't answer in {0:?}: one is dead, late, or making another call")]
     TimedOut(Duration),
-    /// The communicator was [aborted](super::Communicator::abort), here or on another rank.
+    /// The communicator was [aborted](super::Communicator::abort), or another of this process was.
     #[error("the communicator was aborted")]
     Aborted,
+    /// A rank in another process has failed, and has said so. Its own error has the reason.
+    #[error("a rank in another process has failed")]
+    PeerFailed,
 }
 
 /// `main` and `unwrap` print with `Debug`, and their readers need the message.
@@ -57,7 +60,7 @@ impl From<NcclError> for CudaError {
             NcclError::Load(error) => return error.into(),
             NcclError::Nccl { .. } => ErrorCode::Unknown,
             NcclError::TimedOut(_) => ErrorCode::Timeout,
-            NcclError::Aborted => ErrorCode::IllegalState,
+            NcclError::Aborted | NcclError::PeerFailed => ErrorCode::IllegalState,
         };
         Self::new(code, error.to_string()).caused_by(error)
     }

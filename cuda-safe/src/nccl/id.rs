@@ -1,6 +1,7 @@
 //! What the ranks of a new communicator find each other by.
 
-use std::fmt;
+use std::net::{SocketAddr, SocketAddrV6};
+use std::{array, fmt};
 
 use cuda_sys::nccl::ncclUniqueId;
 
@@ -36,6 +37,22 @@ impl UniqueId {
     /// Its bytes. Whoever has them, and can reach the port, can join.
     pub fn to_bytes(&self) -> [u8; Self::BYTES] {
         self.0
+    }
+
+    /// Where NCCL listens: a `sockaddr`, after eight random bytes.
+    pub(super) fn root(&self) -> Option<SocketAddr> {
+        fn field<const N: usize>(id: &UniqueId, offset: usize) -> [u8; N] {
+            array::from_fn(|index| id.0[8 + offset + index])
+        }
+        const AF_INET: u16 = 2;
+        const AF_INET6: u16 = if cfg!(windows) { 23 } else { 10 };
+        let (port, scope) =
+            (u16::from_be_bytes(field(self, 2)), u32::from_ne_bytes(field(self, 24)));
+        match u16::from_ne_bytes(field(self, 0)) {
+            AF_INET => Some((field::<4>(self, 4), port).into()),
+            AF_INET6 => Some(SocketAddrV6::new(field::<16>(self, 8).into(), port, 0, scope).into()),
+            _ => None,
+        }
     }
 
     pub(super) fn as_raw(&self) -> ncclUniqueId {

@@ -1,12 +1,12 @@
-//! NCCL's communicator itself: calling it, and failing it.
+//! NCCL's communicator itself: calling it, and ending it.
 //!
 //! NCCL frees a communicator when it aborts it, so no call may be in progress on another thread.
 //! Ours are therefore in its non-blocking mode, in which a call returns at once and is finished by a
 //! thread of NCCL's. The caller polls for that, under a lock which it gives up on a failure. Only the
 //! [watchdog](super::watchdog) aborts or destroys, under the same lock.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
@@ -15,11 +15,10 @@ use cuda_sys::nccl::{Table, ncclComm, ncclComm_t, ncclResult_t};
 use smallvec::SmallVec;
 
 use super::error::{call, check};
+use super::failure::Warning;
 use super::{NcclError, NcclResult};
 use crate::context::{Context, RawContext};
-use crate::error::{CudaError, ErrorCode};
 use crate::order::Record;
-use crate::runtime::set_poison;
 use crate::util::lock;
 
 /// A wait spins for the first of these, and from then on sleeps for the second at a time.
@@ -32,7 +31,9 @@ pub(super) struct Link {
     pub(super) nccl: &'static Table,
     pub(super) context: Arc<RawContext>,
     pub(super) timeout: Duration,
-    pub(super) fate: Arc<Fate>,
+    /// The caller has had it, so it may have work.
+    pub(super) is_made: AtomicBool,
+    pub(super) failure: OnceLock<(NcclError, Arc<Warning>)>,
     /// Each operation writes it, so they run in the order of their calls.
     pub(super) record: Record,
     /// Null before it is made, and once the watchdog has taken it. It falls under `in_use`.
@@ -40,30 +41,30 @@ pub(super) struct Link {
     pub(super) in_use: Mutex<()>,
     /// Nothing can give it more work.
     pub(super) is_released: AtomicBool,
+    /// It is being aborted, and NCCL's thread has left its last call.
+    is_quiet: AtomicBool,
     /// Set when NCCL has aborted or destroyed it.
     pub(super) closed: OnceLock<NcclResult<()>>,
 }
 
-/// What the ranks that were made together share: they fail together.
-#[derive(Default)]
-pub(super) struct Fate {
-    failure: OnceLock<NcclError>,
-    /// The caller has had them, so they may have work.
-    pub(super) is_made: AtomicBool,
-    /// NCCL's abort doesn't return while a graph has work of any of them.
-    pub(super) was_captured: AtomicBool,
-}
-
 impl Link {
-    pub(super) fn new(
-        nccl: &'static Table,
-        context: &Context,
-        timeout: Duration,
-        fate: Arc<Fate>,
-    ) -> Self {
-        let (record, handle, in_use, is_released, closed) = Default::default();
+    pub(super) fn new(nccl: &'static Table, context: &Context, timeout: Duration) -> Self {
+        let (is_made, failure, record, handle, in_use, is_released, is_quiet, closed) =
+            Default::default();
         let context = Arc::clone(context.raw());
-        Self { nccl, context, timeout, fate, record, handle, in_use, is_released, closed }
+        Self {
+            nccl,
+            context,
+            timeout,
+            is_made,
+            failure,
+            record,
+            handle,
+            in_use,
+            is_released,
+            is_quiet,
+            closed,
+        }
     }
 
     pub(super) fn as_raw(&self) -> ncclComm_t {
@@ -72,23 +73,7 @@ impl Link {
 
     #[inline]
     pub(super) fn ensure_healthy(&self) -> NcclResult<()> {
-        self.fate.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
-    }
-
-    /// Has the watchdog abort it, and gives its first failure. The poison comes first, so no wait
-    /// that the abort ends can miss it.
-    #[cold]
-    pub(super) fn fail(&self, error: NcclError) -> NcclError {
-        let poison = || {
-            if self.fate.is_made.load(Relaxed) {
-                let message =
-                    format!("a communicator failed, so results can't be trusted: {error}");
-                let poison = CudaError::new(ErrorCode::IllegalState, message);
-                set_poison(Some(poison.caused_by(error.clone())));
-            }
-            error
-        };
-        self.fate.failure.get_or_init(poison).clone()
+        self.failure.get().map_or(Ok(()), |(failure, _)| Err(failure.clone()))
     }
 
     /// Whether its last call is still in progress, or else any error that NCCL has met since.
@@ -105,13 +90,49 @@ impl Link {
         check(nccl, status, call)
     }
 
-    /// Waits until NCCL has aborted or destroyed it, or `limit` has passed.
-    pub(super) fn wait_until_closed(&self, limit: Duration) -> NcclResult<()> {
-        let start = Instant::now();
-        while self.closed.get().is_none() && start.elapsed() < limit {
-            thread::sleep(PAUSES[1]);
+    /// Has NCCL free it: once its work has ended if it is healthy, and else by ending that.
+    pub(super) fn close(&self, is_healthy: bool) -> NcclResult<()> {
+        let in_use = lock(&self.in_use);
+        let (nccl, raw) = (self.nccl, self.handle.swap(ptr::null_mut(), Relaxed));
+        drop(in_use);
+        if raw.is_null() {
+            return Ok(());
         }
-        self.closed.get().cloned().unwrap_or(Err(NcclError::TimedOut(limit)))
+        // NCCL sets the device for itself, so it goes ahead even if the context has faulted.
+        let _current = self.context.enter_relaxed();
+        if is_healthy {
+            // SAFETY: nothing else has the handle, and NCCL frees nothing that a graph uses.
+            return unsafe { call!(nccl.ncclCommDestroy(raw)) }.map(drop);
+        }
+        // In a group, an abort only tells the work to end and waits for NCCL's thread. The group's
+        // end frees the communicator, once its graphs are gone. One thread may be making a call of
+        // several communicators, and only the first of their aborts waits for it. So each waits for
+        // the others, less those of a failed join, which may never return.
+        static ABORTS: AtomicUsize = AtomicUsize::new(0);
+        let counts = usize::from(self.is_made.load(Relaxed));
+        let abort = || {
+            ABORTS.fetch_add(counts, SeqCst);
+            // SAFETY: nothing else has the handle, and NCCL frees nothing that its work uses.
+            let aborted = unsafe { call!(nccl.ncclCommAbort(raw)) };
+            ABORTS.fetch_sub(counts, SeqCst);
+            wait_until(Duration::MAX, || ABORTS.load(SeqCst) == 0);
+            self.is_quiet.store(true, SeqCst);
+            aborted.map(drop)
+        };
+        grouped(nccl, abort).map(drop)
+    }
+
+    /// Waits until NCCL has aborted or destroyed it, or its timeout has passed.
+    pub(super) fn wait_until_closed(&self) -> NcclResult<()> {
+        wait_until(self.timeout, || self.closed.get().is_some());
+        self.closed.get().cloned().unwrap_or(Err(NcclError::TimedOut(self.timeout)))
+    }
+}
+
+fn wait_until(limit: Duration, is_so: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_so() && start.elapsed() < limit {
+        thread::sleep(PAUSES[1]);
     }
 }
 
@@ -137,11 +158,10 @@ pub(super) fn run(
     };
     links.iter().for_each(|link| _ = link.fail(error.clone()));
     drop(locks);
-    // NCCL's thread may yet queue work, so the caller must keep its streams. An abort ends that
-    // thread first, and then waits for the graphs, which our caller may hold.
+    // NCCL's thread may yet queue work, so the caller must keep its streams. A join has none.
     for link in links.iter().filter(|_| is_in_progress) {
-        let will_return = link.fate.is_made.load(Relaxed) && !link.fate.was_captured.load(Relaxed);
-        _ = link.wait_until_closed(if will_return { Duration::MAX } else { GRACE });
+        let limit = if link.is_made.load(Relaxed) { Duration::MAX } else { GRACE };
+        wait_until(limit, || link.is_quiet.load(SeqCst) || link.closed.get().is_some());
     }
     Err(error)
 }
@@ -188,18 +208,4 @@ pub(super) fn grouped(nccl: &Table, calls: impl FnOnce() -> NcclResult<()>) -> N
     let called = calls();
     // SAFETY: it ends the group above. After a failed call, NCCL drops the whole group.
     called.and(unsafe { call!(nccl.ncclGroupEnd()) })
-}
-
-/// Lets the process read results again after a communicator has [failed](super#failures), so that
-/// it can make a new one and go on. The failed communicator stays failed.
-///
-/// Whatever its unfinished work was to write is wrong, and so is all that was computed from that.
-/// From here on nothing says so.
-///
-/// # Safety
-///
-/// Every rank of each failed communicator has exited, or has failed too and seen its work end.
-/// Until then it may write straight into this process's buffers, even ones that have been freed.
-pub unsafe fn recover() {
-    set_poison(None);
 }

@@ -30,13 +30,17 @@
 //! That work leaves wrong data, which later work may carry anywhere. So the failure *poisons* the
 //! process, as a fault of the GPU would: every call that waits for the GPU or asks whether work has
 //! ended, such as `to_vec`, a guard, `synchronize` or a future, returns an error until [`recover`].
+//! The process's other communicators fail too, and so do those of every process that they lead to,
+//! before the wrong data can get there.
 
+mod alarm;
 mod call;
 mod collectives;
 mod communicator;
 mod element;
 mod error;
 mod exit;
+mod failure;
 mod group;
 mod id;
 mod link;
@@ -45,8 +49,8 @@ mod watchdog;
 pub use communicator::Communicator;
 pub use element::{NcclElement, Reduction};
 pub use error::{NcclError, NcclResult, NcclStatus};
+pub use failure::recover;
 pub use float8::{F8E4M3, F8E5M2};
 pub use group::{Group, On, group};
 pub use half::{bf16, f16};
 pub use id::UniqueId;
-pub use link::recover;

@@ -1,26 +1,26 @@
 //! A communicator's thread, which notices its failure and sees to its end.
 //!
 //! NCCL's kernels wait for their peers for ever, and only an abort ends them. The thread asks NCCL
-//! for errors, and times the queued work, since a peer on the same machine can die with no error.
+//! for errors, listens for its peers' warnings, and times the queued work, since a peer on the same
+//! machine can die with no error.
 //! An abort or a destroy may wait for long, so each communicator has a thread to itself.
 //!
 //! Asking the driver about the work can block while a stream's queue is full, which is just what a
 //! dead peer brings about. So a second thread does that, and the first only sees whether it gets on.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
-use std::{mem, ptr, thread};
+use std::{mem, thread};
 
-use super::error::call;
 use super::exit::{Hold, is_exiting};
+use super::failure::listen;
 use super::link::Link;
 use super::{NcclError, NcclResult};
 use crate::error::{CudaError, CudaResult};
 use crate::order::Record;
 use crate::runtime::quietly;
-use crate::util::lock;
 
 const PAUSE: Duration = Duration::from_millis(10);
 
@@ -33,7 +33,9 @@ pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
             // The process is exiting, and another thread may still be using the communicator.
             return;
         }
-        let closed = close(&link, is_healthy);
+        link.warn_peers();
+        link.leave();
+        let closed = link.close(is_healthy);
         quietly("closing a communicator", || Ok(closed.clone()?));
         _ = link.closed.set(closed);
         drop((link, hold));
@@ -69,6 +71,7 @@ fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
     let (mut waited, mut last) = (Duration::ZERO, Instant::now());
     loop {
         let report = progress.recv_timeout(2 * PAUSE);
+        listen();
         link.ensure_healthy()?;
         if is_exiting() && !link.is_released.load(Acquire) {
             return Ok(());
@@ -87,23 +90,4 @@ fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
             _ => {}
         }
     }
-}
-
-fn close(link: &Link, is_healthy: bool) -> NcclResult<()> {
-    let in_use = lock(&link.in_use);
-    let (nccl, raw) = (link.nccl, link.handle.swap(ptr::null_mut(), Relaxed));
-    drop(in_use);
-    if raw.is_null() {
-        return Ok(());
-    }
-    // NCCL sets the device for itself, so it goes ahead even if the context has faulted.
-    let _current = link.context.enter_relaxed();
-    // SAFETY: nothing else has the handle, and NCCL frees nothing that its work or a graph uses.
-    unsafe {
-        match is_healthy {
-            true => call!(nccl.ncclCommDestroy(raw)),
-            false => call!(nccl.ncclCommAbort(raw)),
-        }
-    }
-    .map(drop)
 }

@@ -17,7 +17,7 @@ pub(crate) use drops::{DeferDrops, Restriction, quietly, when_allowed};
 pub use lookup::driver_function;
 pub(crate) use poison::ensure_unpoisoned;
 #[cfg(feature = "nccl")]
-pub(crate) use poison::set_poison;
+pub(crate) use poison::{before_each_result, set_poison};
 pub(crate) use wake::{LINGER, Signal};
 pub(crate) use workers::{DROPS, FREES, Job, WATCHES, Worker, in_callback};
 

@@ -4,14 +4,21 @@
 //!
 //! Our own waits go on working, so memory is still freed.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock};
 
 use crate::error::{CudaError, CudaResult};
 use crate::util::lock;
 
 static IS_POISONED: AtomicBool = AtomicBool::new(false);
 static FIRST: Mutex<Option<CudaError>> = Mutex::new(None);
+static LOOK: OnceLock<fn()> = OnceLock::new();
+
+/// Has `look` called before a result is shown, to find a failure that nobody has noticed yet.
+#[cfg(feature = "nccl")]
+pub(crate) fn before_each_result(look: fn()) {
+    LOOK.get_or_init(|| look);
+}
 
 /// Comes before the work is told to end. `None` clears it.
 #[cfg(feature = "nccl")]
@@ -27,6 +34,11 @@ pub(crate) fn ensure_unpoisoned() -> CudaResult<()> {
     #[cold]
     fn first() -> CudaResult<()> {
         lock(&FIRST).clone().map_or(Ok(()), Err)
+    }
+    if cfg!(feature = "nccl")
+        && let Some(look) = LOOK.get()
+    {
+        look();
     }
     if cfg!(feature = "nccl") && IS_POISONED.load(SeqCst) { first() } else { Ok(()) }
 }

@@ -119,12 +119,11 @@ impl Engine {
         Ok(self.dnn.stream().replay(&self.step)?)
     }
 
-    /// Waits for its work, and for the other ranks'.
+    /// Waits for its work, and ends its communicator.
     pub fn close(self) -> Result<()> {
         let Self { step, dnn, world, .. } = self;
         dnn.stream().synchronize()?;
         drop(step);
-        Ok(world
-            .map_or(Ok(()), |world| world.confirm(dnn.stream()).and_then(|()| world.close()))?)
+        Ok(world.map_or(Ok(()), |world| world.close())?)
     }
 }

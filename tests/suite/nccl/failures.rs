@@ -27,7 +27,7 @@ pub fn tests() -> Vec<Test> {
         two(case!(an_abort_ends_a_call_that_is_still_connecting)),
         case!(joining_times_out_and_poisons_nothing).alone(),
         case!(an_error_of_nccl_has_its_status_and_message).simulated(|s| s),
-        case!(confirm_fails_on_data_from_an_aborted_rank).simulated(|s| s),
+        case!(a_group_that_is_aborted_keeps_its_streams_and_communicators).simulated(|s| s),
         case!(the_ranks_of_one_process_fail_together).simulated(|s| s.devices(2)),
     ]
 }
@@ -57,6 +57,8 @@ fn assert_all_ends_in_errors(
         rig.ctx.synchronize(),
     ]);
     waits.for_each(|wait| _ = fails(wait, IllegalState, &["a communicator failed"]));
+    let joined = unsafe { Communicator::for_devices(&[rig.ctx.device()], PATIENT) };
+    fails(joined, IllegalState, &["a communicator failed"]);
     let failure = world.check().unwrap_err();
     let refusal = world.all_reduce_in_place(&rig.a, &mut z, Sum).unwrap_err();
     assert_eq!(refusal.to_string(), failure.to_string());
@@ -93,7 +95,8 @@ fn first_sum(
 /// A rank that stays alive, and makes no call until the other has closed its socket.
 fn stay_silent(_: Rig, world: Communicator, mut socket: UnixStream) -> Outcome {
     socket.read_to_end(&mut Vec::new())?;
-    Ok(world.close()?)
+    assert!(world.close().is_err(), "the other rank's failure has not come here");
+    Ok(())
 }
 
 fn sum_once_and_stay_silent(rig: Rig, world: Communicator, mut socket: UnixStream) -> Outcome {
@@ -204,12 +207,22 @@ fn an_error_of_nccl_has_its_status_and_message() -> Outcome {
     assert_recovers(&rig)
 }
 
-fn confirm_fails_on_data_from_an_aborted_rank() -> Outcome {
-    let (rig, world) = alone()?;
-    world.confirm(&rig.a)?;
-    stand_in::SPOIL_NEXT.store(true, SeqCst);
-    assert!(matches!(world.confirm(&rig.a), Err(NcclError::Aborted)));
-    fails(rig.a.synchronize(), IllegalState, &["a communicator failed"]);
+fn a_group_that_is_aborted_keeps_its_streams_and_communicators() -> Outcome {
+    let ((rig, first), (_, second)) = (alone()?, alone()?);
+    let (mut x, mut y) = (rig.filled(1, 100)?, rig.filled(1, 100)?);
+    let _graph = rig.a.capture(|s| Ok(first.all_reduce_in_place(s, &mut x, Sum)?))?;
+    stand_in::STUCK.store(true, SeqCst);
+    *stand_in::SLOW_TO_LEAVE.lock().unwrap() = Duration::from_secs(6);
+    let call = abort_during(&second, || {
+        nccl::group(|group| {
+            first.all_reduce_in_place(group.on(&rig.a), &mut x, Sum)?;
+            second.all_reduce_in_place(group.on(&rig.b), &mut y, Sum)
+        })
+    });
+    assert!(matches!(call, Err(NcclError::Aborted)), "{call:?}");
+    assert!(!stand_in::IS_LEAVING.load(SeqCst), "the call returned before NCCL had left it");
+    assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 0));
+    assert!(!stand_in::FREED_EARLY.load(SeqCst), "one was freed while the call still had it");
     Ok(())
 }
 

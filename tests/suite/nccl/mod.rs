@@ -4,6 +4,7 @@ mod failures;
 mod one_rank;
 mod stand_in;
 mod two_ranks;
+mod warnings;
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
@@ -21,7 +22,10 @@ use crate::harness::*;
 const PATIENT: Duration = Duration::from_secs(30);
 
 pub fn tests() -> Vec<Test> {
-    [one_rank::tests(), two_ranks::tests(), failures::tests()].into_iter().flatten().collect()
+    [one_rank::tests(), two_ranks::tests(), failures::tests(), warnings::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Readies NCCL or its stand-in, in a test that has its own process. NCCL keeps to loopback, and

@@ -1,4 +1,4 @@
-//! NCCL for the simulator, with the ranks in one process.
+//! NCCL for the simulator, with the ranks in one process, or one in each of two.
 //!
 //! An operation is a kernel that posts its input to the other ranks, a host function that waits for
 //! theirs, and a kernel that writes the output. As in NCCL's non-blocking mode, nothing is queued
@@ -11,9 +11,12 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{c_char, c_int, c_void};
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::os::unix::net::UnixStream;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -25,8 +28,14 @@ use cuda_safe_sim::Kernel;
 pub static ERROR: AtomicU32 = AtomicU32::new(0);
 /// While it is set no call is finished, as when NCCL connects to a dead peer.
 pub static STUCK: AtomicBool = AtomicBool::new(false);
-/// The next message is spoilt, as one from a rank that is being aborted.
-pub static SPOIL_NEXT: AtomicBool = AtomicBool::new(false);
+/// It carries the mail, where the other of two ranks is in another process.
+static REMOTE: OnceLock<UnixStream> = OnceLock::new();
+/// The next group takes this long to end once it is aborted, as NCCL's thread may.
+pub static SLOW_TO_LEAVE: Mutex<Duration> = Mutex::new(Duration::ZERO);
+/// An abort is waiting for that, so the group's communicators and streams are still in use.
+pub static IS_LEAVING: AtomicBool = AtomicBool::new(false);
+/// A communicator was freed meanwhile.
+pub static FREED_EARLY: AtomicBool = AtomicBool::new(false);
 /// The ranks that have been made, and not aborted or destroyed.
 pub static LIVE: AtomicUsize = AtomicUsize::new(0);
 
@@ -39,6 +48,7 @@ type Mail = BTreeMap<(u8, usize, usize), VecDeque<Vec<u8>>>;
 static MAIL: Mutex<Mail> = Mutex::new(BTreeMap::new());
 
 thread_local!(static GROUP: RefCell<(usize, Vec<&'static Op>)> = RefCell::default());
+thread_local!(static ABORTED: RefCell<Vec<&'static Rank>> = RefCell::default());
 
 struct Rank {
     id: u8,
@@ -63,6 +73,11 @@ struct Op {
 }
 
 pub fn install() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(install_once);
+}
+
+fn install_once() {
     macro_rules! find {
         ($($name:ident)*) => {
             |name: &str| match name {
@@ -82,15 +97,34 @@ pub fn install() {
     });
 }
 
+fn deliver(key: (u8, usize, usize), bytes: Vec<u8>) {
+    MAIL.lock().unwrap().entry(key).or_default().push_back(bytes);
+}
+
+/// The other rank is from now on in the process at the other end of `socket`.
+pub fn connect(socket: UnixStream) {
+    let mut remote = REMOTE.get_or_init(|| socket);
+    thread::spawn(move || {
+        let mut header = [0_usize; 3];
+        while remote.read_exact(bytemuck::bytes_of_mut(&mut header)).is_ok() {
+            let mut bytes = vec![0; header[2]];
+            remote.read_exact(&mut bytes).unwrap();
+            deliver((header[0] as u8, header[1], 1 - header[1]), bytes);
+        }
+    });
+}
+
 impl Op {
     fn post(&self, kernel: &Kernel) {
         for &(to, address) in &self.sends {
-            let mut bytes = kernel.read::<u8>(address, self.bytes);
-            if SPOIL_NEXT.swap(false, SeqCst) {
-                bytes.fill(0);
+            let bytes = kernel.read::<u8>(address, self.bytes);
+            if let Some(mut remote) = REMOTE.get().filter(|_| to != self.rank.rank) {
+                let header = [self.rank.id.into(), self.rank.rank, bytes.len()];
+                // The other process may have gone.
+                _ = remote.write_all(&[bytemuck::bytes_of(&header), &bytes].concat());
+            } else {
+                deliver((self.rank.id, self.rank.rank, to), bytes);
             }
-            let key = (self.rank.id, self.rank.rank, to);
-            MAIL.lock().unwrap().entry(key).or_default().push_back(bytes);
         }
     }
 
@@ -184,7 +218,12 @@ unsafe extern "C" fn ncclGetLastError(_: ncclComm_t) -> *const c_char {
 }
 
 unsafe extern "C" fn ncclGetUniqueId(id: *mut ncclUniqueId) -> ncclResult_t {
-    (*id).internal = [new_id() as c_char; 128];
+    let root = Box::leak(Box::new(TcpListener::bind("127.0.0.1:0").unwrap()));
+    let (mut bytes, port) = ([new_id(); 128], root.local_addr().unwrap().port());
+    let family = libc::AF_INET as u16;
+    bytes[8..16]
+        .copy_from_slice(&[family.to_ne_bytes(), port.to_be_bytes(), [127, 0], [0, 1]].concat());
+    (*id).internal = bytemuck::cast(bytes);
     OK
 }
 
@@ -232,7 +271,7 @@ unsafe extern "C" fn ncclCommGetAsyncError(
     let mut ops = group.lock().unwrap();
     *polls += 1;
     let is_early = !ops.is_empty() && (*polls < 3 || STUCK.load(SeqCst));
-    if is_early || JOINED.lock().unwrap()[&rank.id] < rank.size {
+    if is_early || REMOTE.get().is_none() && JOINED.lock().unwrap()[&rank.id] < rank.size {
         *out = IN_PROGRESS;
         return OK;
     }
@@ -245,8 +284,16 @@ unsafe extern "C" fn ncclCommGetAsyncError(
 unsafe extern "C" fn ncclCommAbort(raw: ncclComm_t) -> ncclResult_t {
     let rank = rank(raw);
     rank.is_gone.store(true, SeqCst);
-    assert_eq!(sys::driver().unwrap().cuCtxSynchronize().0, 0);
-    unload(rank)
+    // Of a group's communicators, only the first to be aborted waits for it.
+    let delay = mem::take(&mut *SLOW_TO_LEAVE.lock().unwrap());
+    if !delay.is_zero() {
+        IS_LEAVING.store(true, SeqCst);
+        thread::sleep(delay);
+        IS_LEAVING.store(false, SeqCst);
+    }
+    ncclGroupStart();
+    ABORTED.with_borrow_mut(|aborted| aborted.push(rank));
+    ncclGroupEnd()
 }
 
 unsafe extern "C" fn ncclCommDestroy(raw: ncclComm_t) -> ncclResult_t {
@@ -271,6 +318,11 @@ unsafe extern "C" fn ncclGroupEnd() -> ncclResult_t {
         *depth -= 1;
         if *depth > 0 {
             return OK;
+        }
+        if let Some(rank) = ABORTED.with_borrow_mut(Vec::pop) {
+            FREED_EARLY.fetch_or(IS_LEAVING.load(SeqCst), SeqCst);
+            assert_eq!(sys::driver().unwrap().cuCtxSynchronize().0, 0);
+            return unload(rank);
         }
         let group = Arc::new(Mutex::new(ops.clone()));
         ops.drain(..).for_each(|op| *op.rank.unqueued.lock().unwrap() = (Arc::clone(&group), 0));

@@ -72,7 +72,6 @@ fn each_operation_gives_what_the_host_computes() -> Outcome {
         world.all_to_all(s, &mut none, &nothing)?;
         let odd = world.all_gather_in_place(s, &mut rig.filled(0, 3)?);
         fails(odd, InvalidValue, &["3 elements can't be cut into 2"]);
-        world.confirm(s)?;
         Ok(world.close()?)
     })
 }
