@@ -4,6 +4,8 @@ mod alloc;
 mod argument;
 mod buffer;
 mod copy;
+#[cfg(unix)]
+pub(crate) mod descriptor;
 mod device;
 mod fill;
 mod guard;

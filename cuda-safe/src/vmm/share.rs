@@ -1,21 +1,16 @@
 //! Passing memory to another process or another device, as a file descriptor.
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::ptr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use bytemuck::Pod;
-use cuda_sys::{
-    CUmemAllocationHandleType, CUmemAllocationProp, CUmemLocationType, CUmemRangeHandleType,
-};
+use cuda_sys::{CUmemAllocationProp, CUmemLocationType, CUmemRangeHandleType};
 
 use super::{PhysicalMemoryHandle, some_pages};
 use crate::context::Context;
 use crate::device::{Device, DeviceAttribute};
-use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::error::{CudaResult, call, refuse};
+use crate::memory::descriptor::{self, KIND};
 use crate::memory::{Buffer, View};
-
-const FILE_DESCRIPTOR: CUmemAllocationHandleType =
-    CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 impl PhysicalMemoryHandle {
     /// A file descriptor for memory that was made [shareable](super::PhysicalOptions::shareable),
@@ -28,16 +23,14 @@ impl PhysicalMemoryHandle {
     /// with: order the two by [interprocess events](crate::Event::interprocess) or by waiting.
     #[doc(alias = "cuMemExportToShareableHandle")]
     pub unsafe fn export(&self) -> CudaResult<OwnedFd> {
-        let (driver, mut fd) = (self.context().raw().enter_relaxed()?, -1);
-        let out = (&raw mut fd).cast();
+        let (driver, memory) = (self.context().raw().enter_relaxed()?, self.as_raw());
         // SAFETY: the call writes one descriptor, which is then ours alone.
         unsafe {
-            call!(driver.cuMemExportToShareableHandle(out, self.as_raw(), FILE_DESCRIPTOR, 0))
-                .map_err(|error| {
-                    error.during("exporting memory, which must be made `shareable`")
-                })?;
-            Ok(OwnedFd::from_raw_fd(fd))
+            descriptor::export(|out| {
+                call!(driver.cuMemExportToShareableHandle(out, memory, KIND, 0))
+            })
         }
+        .map_err(|error| error.during("exporting memory, which must be made `shareable`"))
     }
 
     /// The memory that another process [exported](Self::export), whose size is `bytes`. The
@@ -52,16 +45,14 @@ impl PhysicalMemoryHandle {
     pub unsafe fn import(context: &Context, fd: BorrowedFd<'_>, bytes: usize) -> CudaResult<Self> {
         some_pages("a physical handle", bytes, context.raw().page()?)?;
         let (driver, mut raw) = (context.raw().enter_relaxed()?, 0);
-        // The driver takes it as a pointer, and 0 would be null. A duplicate is never below 3.
-        let fd =
-            (fd.try_clone_to_owned()).map_err(|error| CudaError::io(error, "importing memory"))?;
-        let (shared, mut made) =
-            (ptr::without_provenance_mut(fd.as_raw_fd() as usize), CUmemAllocationProp::default());
+        let mut made = CUmemAllocationProp::default();
         // SAFETY: the calls write a handle, which is then ours, and its properties. The driver
         // refuses to map more than the handle has.
         let mut handle = unsafe {
-            call!(driver.cuMemImportFromShareableHandle(&mut raw, shared, FILE_DESCRIPTOR))
-                .map_err(|error| error.during("importing memory from a file descriptor"))?;
+            descriptor::import(fd, |shared| {
+                call!(driver.cuMemImportFromShareableHandle(&mut raw, shared, KIND))
+            })
+            .map_err(|error| error.during("importing memory from a file descriptor"))?;
             let handle = Self::from_raw(context, raw, bytes);
             call!(driver.cuMemGetAllocationPropertiesFromHandle(&mut made, raw))?;
             handle
@@ -98,15 +89,18 @@ impl<T: Pod> View<'_, T> {
                 context.device().ordinal()
             );
         }
-        let (driver, mut fd) = (context.raw().enter_relaxed()?, -1);
-        let (out, address, bytes) =
-            ((&raw mut fd).cast(), self.as_raw(), self.len() * size_of::<T>());
+        let driver = context.raw().enter_relaxed()?;
+        let (address, bytes) = (self.as_raw(), self.len() * size_of::<T>());
         // SAFETY: the call writes one descriptor, which is then ours alone.
         unsafe {
-            call!(driver.cuMemGetHandleForAddressRange(out, address, bytes, kind, 0)).map_err(|error| {
-                error.during(format_args!("making a dma-buf of {bytes} bytes at {address:#x}, which must be whole pages"))
-            })?;
-            Ok(OwnedFd::from_raw_fd(fd))
+            descriptor::export(|out| {
+                call!(driver.cuMemGetHandleForAddressRange(out, address, bytes, kind, 0))
+            })
         }
+        .map_err(|error| {
+            error.during(format_args!(
+                "making a dma-buf of {bytes} bytes at {address:#x}, which must be whole pages"
+            ))
+        })
     }
 }

@@ -1,30 +1,27 @@
 //! Passing a pool to another process once, and then any of its buffers.
 
 use std::fmt;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationHandleType, CUmemPoolHandle_st,
-    CUmemPoolPtrExportData, Driver,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemPoolHandle_st, CUmemPoolPtrExportData, Driver,
 };
 
 use super::MemoryPool;
 use crate::context::{Context, RawContext};
-use crate::error::{CudaError, CudaResult, call, refuse};
+use crate::error::{CudaResult, call, refuse};
+use crate::memory::descriptor::{self, KIND};
 use crate::memory::{Buffer, DeviceBuffer, IpcBuffer};
 use crate::util::Handle;
-
-const FILE_DESCRIPTOR: CUmemAllocationHandleType =
-    CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 impl MemoryPool {
     /// As [`new`](Self::new), for a pool that can be [exported](Self::export). The driver may keep
     /// all that such a pool has ever taken, until it is dropped.
     pub fn shareable(context: &Context) -> CudaResult<Self> {
-        Self::with_handles(context, FILE_DESCRIPTOR)
+        Self::with_handles(context, KIND)
     }
 
     /// A file descriptor for another process to [import](ImportedPool::import).
@@ -35,14 +32,14 @@ impl MemoryPool {
     /// that are [exported](Self::export_buffer) to it.
     #[doc(alias = "cuMemPoolExportToShareableHandle")]
     pub unsafe fn export(&self) -> CudaResult<OwnedFd> {
-        let (driver, mut fd) = (self.context().raw().enter_relaxed()?, -1);
-        let out = (&raw mut fd).cast();
+        let (driver, pool) = (self.context().raw().enter_relaxed()?, self.as_raw());
         // SAFETY: the call writes one descriptor, which is then ours alone.
         unsafe {
-            call!(driver.cuMemPoolExportToShareableHandle(out, self.as_raw(), FILE_DESCRIPTOR, 0))
-                .map_err(|error| error.during("exporting a pool, which must be `shareable`"))?;
-            Ok(OwnedFd::from_raw_fd(fd))
+            descriptor::export(|out| {
+                call!(driver.cuMemPoolExportToShareableHandle(out, pool, KIND, 0))
+            })
         }
+        .map_err(|error| error.during("exporting a pool, which must be `shareable`"))
     }
 
     /// Waits for the work on one of its buffers, and gives the handle by which a process that has
@@ -83,15 +80,11 @@ impl ImportedPool {
     /// afterwards.
     #[doc(alias = "cuMemPoolImportFromShareableHandle")]
     pub fn import(context: &Context, fd: BorrowedFd<'_>) -> CudaResult<Self> {
-        // The driver takes it as a pointer, and 0 would be null. A duplicate is never below 3.
-        let fd =
-            fd.try_clone_to_owned().map_err(|error| CudaError::io(error, "importing a pool"))?;
         let (driver, mut pool) = (context.raw().enter_relaxed()?, ptr::null_mut());
-        let shared = ptr::without_provenance_mut(fd.as_raw_fd() as usize);
         // SAFETY: the call writes one handle, which is then ours.
-        unsafe {
-            call!(driver.cuMemPoolImportFromShareableHandle(&mut pool, shared, FILE_DESCRIPTOR, 0))
-        }
+        descriptor::import(fd, |shared| unsafe {
+            call!(driver.cuMemPoolImportFromShareableHandle(&mut pool, shared, KIND, 0))
+        })
         .map_err(|error| error.during("importing a pool from a file descriptor"))?;
         let raw =
             Arc::new(RawImport { handle: Handle::new(pool), context: Arc::clone(context.raw()) });
