@@ -83,10 +83,27 @@ struct Slots {
 }
 
 struct Survey {
-    /// All the addresses that the members can have.
-    reach: Runs,
+    reach: Reach,
     /// The first slot that can't be written, and why.
     unwritable: Option<CudaError>,
+}
+
+/// Some bytes: addresses in the space [`ADDRESSES`], or offsets in the record that is at that address.
+type Place = (usize, Range<usize>);
+const ADDRESSES: usize = 0;
+
+/// All the bytes that a table's members can have, by their spaces.
+#[derive(Default)]
+struct Reach(BTreeMap<usize, Runs>);
+
+impl Reach {
+    fn meets(&self, (space, bytes): &Place) -> bool {
+        self.0.get(space).is_some_and(|runs| runs.overlap(bytes).is_some())
+    }
+
+    fn places(&self) -> impl Iterator<Item = Place> {
+        self.0.iter().flat_map(|(&space, runs)| runs.iter().map(move |run| (space, run)))
+    }
 }
 
 struct Member {
@@ -218,20 +235,21 @@ impl Member {
 
 impl Survey {
     fn of(members: &[Option<Member>]) -> Self {
-        let (mut reach, mut unwritable) = (Runs::default(), None);
+        let (mut reach, mut unwritable) = (Reach::default(), None);
         for (slot, member) in members.iter().enumerate() {
-            let Some(Member { address, access, capacity, .. }) = member else { continue };
-            let bytes = *address as usize..*address as usize + capacity;
+            let Some(Member { resource, address, access, capacity, .. }) = member else { continue };
+            let used = Use::new(resource, *access, (*address, *capacity));
             let mut note = |code, fault| {
                 let message = || format!("slot {slot} of a table {fault}");
                 unwritable.get_or_insert_with(|| CudaError::new(code, message()));
             };
             if *access == Access::Read {
                 note(ErrorCode::NotPermitted, "can't be written: use `set_mut`");
-            } else if reach.overlap(&bytes).is_some() {
+            } else if used.places().any(|place| reach.meets(&place)) {
                 note(ErrorCode::InvalidValue, "that is written overlaps an earlier one");
             }
-            reach.insert(bytes);
+            used.places()
+                .for_each(|(space, bytes)| reach.0.entry(space).or_default().insert(bytes));
         }
         Self { reach, unwritable }
     }
@@ -241,31 +259,34 @@ impl Survey {
 pub(crate) fn arguments_with_tables<'u>(
     uses: impl Iterator<Item = Use<'u>> + Clone,
 ) -> Option<Arguments> {
-    let of_memory = uses.clone().filter(|used| used.address != 0);
-    let arguments = of_memory.map(|used| (used.addresses(), used.access));
+    let arguments =
+        uses.clone().flat_map(|used| used.places().map(move |place| (place, used.access)));
     uses.into_iter().any(|used| used.is_of_a_table()).then(|| arguments.collect())
 }
 
 /// Refuses a launch that reaches some bytes through a table and in another way, and writes them.
 /// `reach` has the tables, by their addresses.
-fn ensure_apart(launch: &Arguments, reach: &BTreeMap<usize, &Runs>) -> CudaResult<()> {
-    let table = |addresses: &Range<usize>| reach.get(&addresses.start);
-    for (place, (addresses, access)) in launch.iter().enumerate() {
-        let Some(members) = table(addresses) else { continue };
-        for (other_place, (other, other_access)) in launch.iter().enumerate() {
+fn ensure_apart(launch: &Arguments, reach: &BTreeMap<usize, &Reach>) -> CudaResult<()> {
+    let table = |(space, bytes): &Place| reach.get(&bytes.start).filter(|_| *space == ADDRESSES);
+    for (index, (place, access)) in launch.iter().enumerate() {
+        let Some(members) = table(place) else { continue };
+        for (other_index, (other, other_access)) in launch.iter().enumerate() {
             let shared = match table(other) {
                 _ if *access.max(other_access) == Access::Read => None,
-                Some(_) if other_place <= place => None,
-                Some(others) => others.iter().find_map(|run| members.overlap(&run)),
-                None => members.overlap(other).map(|_| other.clone()),
+                Some(_) if other_index <= index => None,
+                Some(others) => others.places().find(|place| members.meets(place)),
+                None => members.meets(other).then(|| other.clone()),
             };
-            if let Some(Range { start, .. }) = shared {
-                refuse!(
-                    InvalidValue,
-                    "a launch would race with itself: a table's buffer at {start:#x} overlaps \
-                     another of its arguments, and one of the two is written"
-                );
-            }
+            let how = match shared {
+                Some((ADDRESSES, bytes)) => format!("at {:#x}", bytes.start),
+                Some(_) => "through a second mapping".into(),
+                None => continue,
+            };
+            refuse!(
+                InvalidValue,
+                "a launch would race with itself: a table's buffer overlaps another of its \
+                 arguments {how}, and one of the two is written"
+            );
         }
     }
     Ok(())
@@ -326,6 +347,14 @@ impl<'a> Use<'a> {
     /// Whether it stands for a table's buffers too, whichever those will be.
     pub(crate) fn is_of_a_table(&self) -> bool {
         self.table().is_some()
+    }
+
+    /// Two uses [overlap](Self::overlaps) if a place of one meets a place of the other.
+    fn places(self) -> impl Iterator<Item = Place> {
+        // Only such a record is sure to outlive a graph that names it.
+        let located = self.resource.may_have_aliases().then(|| self.locate());
+        let located = located.map(|(record, bytes)| (std::ptr::from_ref(record).addr(), bytes));
+        (self.address != 0).then(|| (ADDRESSES, self.addresses())).into_iter().chain(located)
     }
 
     fn table(&self) -> Option<&'a Table> {

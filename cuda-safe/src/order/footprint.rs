@@ -24,8 +24,8 @@ pub(crate) struct Footprint {
     pub(crate) table_launches: Vec<Arguments>,
 }
 
-/// The addresses that one launch is given, and how it uses them. It keeps nothing alive.
-pub(crate) type Arguments = Arc<[(Range<usize>, Access)]>;
+/// The bytes that one launch is given, and how it uses them. It keeps nothing alive.
+pub(crate) type Arguments = Arc<[((usize, Range<usize>), Access)]>;
 
 fn key(resource: &Arc<dyn Resource>, access: Access) -> (usize, bool) {
     (Arc::as_ptr(resource).addr(), access == Access::Write)

@@ -35,6 +35,11 @@ pub(crate) trait Resource: Any + Send + Sync {
     /// Resources that are the same memory share a record.
     fn record(&self) -> Located<'_>;
 
+    /// Whether its memory may have other addresses, now or later.
+    fn may_have_aliases(&self) -> bool {
+        false
+    }
+
     /// The record, if work in `context` may make this use now. The records' lock may be held.
     fn admit(&self, context: &Context, _: &Use<'_>) -> CudaResult<Located<'_>> {
         if context != self.context() {

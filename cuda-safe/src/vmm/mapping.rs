@@ -117,6 +117,10 @@ impl Resource for Mapped {
         (&self.physical.record, self.address())
     }
 
+    fn may_have_aliases(&self) -> bool {
+        true
+    }
+
     fn admit(&self, context: &Context, used: &Use<'_>) -> CudaResult<Located<'_>> {
         self.grants.admit(&context.device(), used.access).map(|()| self.record())
     }

@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_member_is_never_another_argument_that_is_written),
         case!(a_table_can_be_made_late_in_a_capture),
         case!(a_declared_kernel_does_not_read_and_write_two_mappings_of_one_page),
+        case!(a_table_knows_two_mappings_of_one_page_for_the_same_memory),
         case!(each_replay_uses_the_table_as_it_then_is),
         case!(a_table_that_a_capture_has_used_does_not_change_within_it),
         case!(a_buffer_that_leaves_a_table_is_freed_though_a_graph_has_the_table),
@@ -210,6 +211,39 @@ fn a_table_can_be_made_late_in_a_capture() -> Outcome {
     drop(kept);
     rig.a.replay(&graph.instantiate()?)?;
     assert_eq!(x.to_vec()?, [1]);
+    Ok(())
+}
+
+fn a_table_knows_two_mappings_of_one_page_for_the_same_memory() -> Outcome {
+    let (rig, bump) = rig()?;
+    let (follow, one) = (rig.module.get_function("follow")?, Launch::new(1, 1));
+    let memory = cuda_safe::PhysicalMemoryHandle::new(&rig.ctx, crate::vmm::page(&rig)?)?;
+    let map = || {
+        let range = cuda_safe::VirtualAddressRange::reserve(&rig.ctx, memory.size())?;
+        range.map(0, &memory, cuda_safe::MemoryAccess::ReadWrite)
+    };
+    let (mut first, mut table) = (map()?, PointerTable::new(&rig.a, 1)?);
+    let mut x = first.cast_mut::<u32>()?;
+    rig.a.fill(&mut x, 3)?;
+    // The graph is made while the memory has one address.
+    let step = rig.a.capture(|s| unsafe { s.launch(&follow, one, (&table, x.slice_mut(..1)?)) })?;
+    let (step, mut second) = (step.instantiate()?, map()?);
+    let mut y = second.cast_mut::<u32>()?;
+    let races = |outcome| _ = fails(outcome, InvalidValue, &["race with itself", "second mapping"]);
+    table.set(0, &y.slice(..1)?)?;
+    races(rig.a.replay(&step));
+    races(unsafe { rig.a.launch(&follow, one, (&table, &mut x)) });
+
+    let mut pair = PointerTable::new(&rig.a, 2)?;
+    pair.set_mut(0, &mut x.slice_mut(..2)?)?;
+    races(unsafe { rig.a.launch(&follow, one, (&table, &mut pair)) });
+    pair.set_mut(1, &mut y.slice_mut(1..3)?)?;
+    fails(bump.launch(&rig.a, &mut pair, 2), InvalidValue, &["slot 1", "overlaps an earlier one"]);
+    pair.set_mut(1, &mut y.slice_mut(2..4)?)?;
+    bump.launch(&rig.a, &mut pair, 2)?;
+    table.set(0, &y.slice(4..5)?)?;
+    rig.a.replay(&step)?;
+    assert_eq!(x.slice(..5)?.to_vec()?, [3, 4, 4, 4, 3]);
     Ok(())
 }
 

@@ -90,7 +90,7 @@
 ///
 /// You can rely on this: what a call writes shares no address with its other arguments. The borrow
 /// checker sees to that for slices, and each call checks it for tables and tensor maps. It also
-/// refuses two mappings of the same memory, unless one of them is in a table.
+/// refuses two mappings of the same memory.
 #[macro_export]
 macro_rules! kernel {
     () => {};
