@@ -6,10 +6,11 @@
 use super::request::{Checked, MOST_BLOCKS, PACK};
 use crate::dnn::DnnResult;
 use crate::dnn::error::invalid;
-use crate::dnn::shape::MAX;
 
 const LEAST_QUERIES: usize = 128;
 const LEAST_KEYS: usize = 4096;
+/// A table of this many bytes has keys enough to fill a GPU. A greater batch is taken in parts.
+const MOST_TABLE: usize = 16 << 20;
 
 /// How cuDNN finds the queries and the outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,12 +66,19 @@ fn power_of_4(size: usize) -> usize {
 }
 
 impl Rounded {
-    /// The attention has queries and keys.
-    pub(super) fn new(checked: &Checked, has_lengths: bool) -> DnnResult<Self> {
-        let Checked { query, key, keys, columns, causal, window, .. } = *checked;
-        let ([batch, queries, heads, head_size], [_, page_size, key_heads, _]) =
-            (query.shape, key.shape);
-        let exact = Self {
+    /// The operands' own shapes, if those are few enough to have plans of their own.
+    pub(super) fn exact(checked: &Checked, has_lengths: bool) -> Option<Self> {
+        let Checked { query, key, keys, columns, window, .. } = *checked;
+        let [batch, queries, ..] = query.shape;
+        let is_round = batch.is_power_of_two() && queries.is_power_of_two();
+        let is_plain = !has_lengths && columns.is_none() && window.is_none();
+        let is_shared = query.strides[0] == 0 || key.strides[0] == 0;
+        let is_square = queries >= LEAST_QUERIES && keys == queries;
+        (is_round && is_plain && !is_shared && is_square).then(|| Self::as_it_is(checked))
+    }
+
+    fn as_it_is(&Checked { query, key, causal, window, .. }: &Checked) -> Self {
+        Self {
             form: Form::Exact,
             query: query.shape,
             key: key.shape,
@@ -79,19 +87,22 @@ impl Rounded {
             causal,
             has_window: window.is_some(),
             run: None,
-        };
-        let is_round = batch.is_power_of_two() && queries.is_power_of_two();
-        let is_plain = !has_lengths && columns.is_none() && window.is_none();
-        let is_shared = query.strides[0] == 0 || key.strides[0] == 0;
-        if is_round && is_plain && !is_shared && queries >= LEAST_QUERIES && keys == queries {
-            return Ok(exact);
         }
+    }
+
+    /// The attention has queries and keys. The result's table is within `limit` bytes, so its batch
+    /// may be less than the attention's.
+    pub(super) fn new(checked: &Checked, limit: usize) -> DnnResult<Self> {
+        let Checked { query, key, keys, columns, window, .. } = *checked;
+        let ([batch, queries, heads, head_size], [_, page_size, key_heads, _]) =
+            (query.shape, key.shape);
+        let exact = Self::as_it_is(checked);
         let shapes = |batch: usize, queries, keys: usize| {
             let (batch, keys) = (batch.min(MOST_BLOCKS), keys.max(LEAST_KEYS).next_power_of_two());
             ([batch, queries, heads, head_size], [batch, keys, key_heads, head_size])
         };
         let strides = |first, [_, token, head]: [usize; 3]| [first, token, head];
-        let rounded = if queries == 1 {
+        let mut rounded = if queries == 1 {
             // The table starts where the window does, and a run may not cross the end of a page.
             let fits = |run: &usize| window.is_none() && page_size.is_multiple_of(*run);
             let (query, key) = shapes(batch.next_power_of_two(), 1, window.unwrap_or(keys));
@@ -121,8 +132,18 @@ impl Rounded {
                 ..exact
             }
         };
-        if rounded.query[0] * rounded.entries() > MAX {
-            invalid!("{batch} sequences of up to {keys} keys are too many for one call");
+        let row = 4 * rounded.entries();
+        if row > limit {
+            invalid!(
+                "a sequence of up to {keys} keys needs a table of {row} bytes, which is over the \
+                 workspace limit of {limit}"
+            );
+        }
+        if let Some(rows) = limit.min(MOST_TABLE).checked_div(row) {
+            let bits = rows.max(1).ilog2();
+            let most = 1 << if queries == 1 { bits } else { bits / 2 * 2 };
+            rounded.query[0] = rounded.query[0].min(most);
+            rounded.key[0] = rounded.query[0];
         }
         Ok(rounded)
     }

@@ -85,3 +85,19 @@ __global__ void dnn_attention_end(uint4 *output, const uint4 *results, const cha
         output[pack] = results && done ? results[pack] : uint4{};
     }
 }
+
+struct Layout {
+    unsigned tokens, heads, head_size, sequence, token, head;
+};
+
+// Copies each sequence's tokens, as far as any length, to where they have no gaps.
+__global__ void dnn_attention_repack(uint4 *to, const uint4 *from, const unsigned *lengths, Layout s) {
+    unsigned sequence = blockIdx.y, token_size = s.heads * s.head_size;
+    unsigned packs = min(lengths ? lengths[sequence] : ~0u, s.tokens) * token_size;
+    to += sequence * s.tokens * token_size;
+    from += sequence * s.sequence;
+    for (unsigned pack = blockIdx.x * blockDim.x + threadIdx.x; pack < packs; pack += gridDim.x * blockDim.x) {
+        unsigned head = pack / s.head_size;
+        to[pack] = from[head / s.heads * s.token + head % s.heads * s.head + pack % s.head_size];
+    }
+}

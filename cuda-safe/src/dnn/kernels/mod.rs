@@ -13,6 +13,8 @@ pub(super) struct Kernel(&'static str, &'static str);
 pub(super) const ACTIVATE: Kernel = Kernel("dnn_activate", include_str!("activation.cu"));
 pub(super) const FINISH: Kernel = Kernel("dnn_finish", include_str!("activation.cu"));
 pub(super) const ATTENTION_END: Kernel = Kernel("dnn_attention_end", include_str!("attention.cu"));
+pub(super) const ATTENTION_REPACK: Kernel =
+    Kernel("dnn_attention_repack", include_str!("attention.cu"));
 pub(super) const ATTENTION_START: Kernel =
     Kernel("dnn_attention_start", include_str!("attention.cu"));
 pub(super) const CHANNEL_SUMS: Kernel = Kernel("dnn_channel_sums", include_str!("sums.cu"));

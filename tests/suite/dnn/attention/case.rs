@@ -15,6 +15,12 @@ pub enum Arrangement {
     Gaps,
     /// Each head's tokens are together.
     ByHeads,
+    /// Each token's sequences are together.
+    ByTokens,
+    /// The sequences are all in one place, so the first must be the longest.
+    Shared,
+    /// Likewise, with each head's tokens together.
+    SharedByHeads,
     /// The last sequence or page ends near element 2³¹.
     FarApart,
 }
@@ -112,6 +118,9 @@ impl Case {
                 [tokens * token + 8, token, size + 8]
             }
             Arrangement::ByHeads => [packed[0], size, tokens * size],
+            Arrangement::ByTokens => [packed[1], outer * packed[1], size],
+            Arrangement::Shared => [0, packed[1], size],
+            Arrangement::SharedByHeads => [0, size, tokens * size],
             Arrangement::FarApart => {
                 [(i32::MAX as usize - packed[0]) / (outer - 1) / 8 * 8, packed[1], size]
             }
@@ -126,15 +135,17 @@ impl<T: Real> Fenced<T> {
     /// The gaps within a sequence or page are NaNs.
     fn new(stream: &Stream, case: &Case, shape: [usize; 4], values: &[f64]) -> Outcome<Self> {
         let ([outer, tokens, heads, size], [step, token, head]) = (shape, case.strides(shape));
-        let mut part = vec![T::round(f64::NAN); (tokens - 1) * token + (heads - 1) * head + size];
-        let span = (outer - 1) * step + part.len();
+        let one = (tokens - 1) * token + (heads - 1) * head + size;
+        // Sequences that lie among each other are uploaded as one part.
+        let (span, together) = ((outer - 1) * step + one, if step < one { outer } else { 1 });
+        let mut part = vec![T::round(f64::NAN); (together - 1) * step + one];
         let len = (span + case.offset).next_multiple_of(1 << 20);
         let mut buffer = VirtualBuffer::new(stream.context(), len + (1 << 28))?;
         buffer.resize(len)?;
         let start = len - span - case.offset;
-        for (index, values) in values.chunks(tokens * heads * size).enumerate() {
-            for ([t, h, i], &value) in indices([tokens, heads, size]).zip(values) {
-                part[t * token + h * head + i] = T::round(value);
+        for (index, values) in values.chunks(together * tokens * heads * size).enumerate() {
+            for ([s, t, h, i], &value) in indices([together, tokens, heads, size]).zip(values) {
+                part[s * step + t * token + h * head + i] = T::round(value);
             }
             let at = start + index * step;
             stream.copy(&mut buffer.slice_mut(at..at + part.len())?, &part)?;
@@ -169,6 +180,11 @@ impl<T: Real + AttentionElement> Operands<T> {
                 for (token, fresh) in tokens.into_iter().zip(fresh.chunks(width)) {
                     values[operand][token * width..][..width].copy_from_slice(fresh);
                 }
+            }
+        }
+        for (values, shape) in values.iter_mut().zip(shapes) {
+            if case.strides(shape)[0] == 0 {
+                *values = values[..values.len() / shape[0]].repeat(shape[0]);
             }
         }
         let buffers = shapes.into_iter().zip(&values);

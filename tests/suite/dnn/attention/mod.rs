@@ -14,8 +14,13 @@ use super::{Check, check_all, needs_kernels, needs_library, on_a_gpu, stand_in};
 use crate::harness::*;
 use case::{Arrangement, Operands, case};
 
-pub const CHECKS: &[Check] =
-    &[results::whole_sequences, results::padded_batches, results::decoding, results::pages];
+pub const CHECKS: &[Check] = &[
+    results::whole_sequences,
+    results::padded_batches,
+    results::decoding,
+    results::pages,
+    results::layouts,
+];
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -23,6 +28,9 @@ pub fn tests() -> Vec<Test> {
         case!(padded_batches_agree_with_f64).alone(),
         case!(decoding_agrees_with_f64).alone(),
         case!(pages_agree_with_f64).alone(),
+        case!(shared_and_transposed_layouts_agree_with_f64).alone(),
+        case!(a_batch_that_is_taken_in_parts_is_right).alone(),
+        case!(a_table_is_bounded_and_held_to_the_workspace_limit).alone(),
         case!(large_ones_agree_with_f64).alone(),
         case!(the_graphs_say_what_was_asked_for).simulated(|simulator| simulator),
         case!(a_graph_of_the_first_use_follows_the_lengths_on_the_device).alone(),
@@ -50,6 +58,36 @@ fn decoding_agrees_with_f64() -> Outcome {
 
 fn pages_agree_with_f64() -> Outcome {
     on_a_gpu(Library::Cudnn, |sheet| sheet.run(results::pages))
+}
+
+fn shared_and_transposed_layouts_agree_with_f64() -> Outcome {
+    on_a_gpu(Library::Cudnn, |sheet| sheet.run(results::layouts))
+}
+
+fn a_batch_that_is_taken_in_parts_is_right() -> Outcome {
+    let mut sheet = start()?;
+    results::parts(&mut sheet).and_then(|()| sheet.judge())
+}
+
+fn a_table_is_bounded_and_held_to_the_workspace_limit() -> Outcome {
+    needs_driver(11, 3)?;
+    let mut dnn = start()?.dnn;
+    // Each of 257 sequences has room for 131,072 keys, and has one.
+    let table = DeviceBuffer::<u32>::zeroed(dnn.stream(), 257 * 512)?;
+    let ones = DeviceBuffer::from_slice(dnn.stream(), &[1; 257])?;
+    let sequences = Sequences::new().page_table(&table).key_lengths(&ones);
+    let attention = Attention::new([257, 2, 1, 8], [1, 256, 1, 8]);
+    let lengths = [257 * 16, 257 * 16, 2048, 2048];
+    let (outcome, output) = attend(&mut dnn, attention, lengths, sequences.clone());
+    outcome?;
+    assert!(output == [f16::ONE; 257 * 16]);
+    let peak = dnn.stream().context().pool_usage()?.peak_used;
+    assert!(peak < 20 * MIB, "it took {peak} bytes");
+
+    dnn.set_workspace_limit(500_000);
+    let (outcome, _) = attend(&mut dnn, attention, lengths, sequences);
+    fails(outcome, ErrorCode::InvalidValue, &["524288 bytes", "workspace limit of 500000"]);
+    Ok(())
 }
 
 fn large_ones_agree_with_f64() -> Outcome {
@@ -125,8 +163,10 @@ fn many_lengths_and_batches_share_a_few_plans() -> Outcome {
     let mut sheet = start()?;
     for (batch, length) in (3..=4).flat_map(|batch| (2..100).step_by(8).map(move |n| (batch, n))) {
         for queries in [1, length] {
-            let (query, key) = ([batch, queries, 2, 8], [batch, length + 1, 1, 8]);
-            case(query, key, Mask::Causal).check::<f16>(&mut sheet)?;
+            let (query, key) = ([batch, queries, 2, 8], [batch, length + 1, 2, 8]);
+            for layout in [Arrangement::Packed, Arrangement::ByHeads, Arrangement::ByTokens] {
+                case(query, key, Mask::Causal).arranged(layout).check::<f16>(&mut sheet)?;
+            }
         }
     }
     assert_eq!(sheet.dnn.cached_plans(), 2);

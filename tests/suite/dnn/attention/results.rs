@@ -4,7 +4,7 @@
 use cuda_safe::dnn::Mask::{self, Causal, SlidingWindow};
 use cuda_safe::dnn::{bf16, f16};
 
-use super::case::Arrangement::{ByHeads, FarApart, Gaps};
+use super::case::Arrangement::{ByHeads, ByTokens, FarApart, Gaps, Shared, SharedByHeads};
 use super::case::{Case, case};
 use crate::dnn::sheet::Sheet;
 use crate::harness::*;
@@ -88,6 +88,36 @@ pub fn pages(sheet: &mut Sheet) -> Outcome {
         paged(2, 1, Mask::None),
     ];
     check(sheet, &cases)
+}
+
+pub fn layouts(sheet: &mut Sheet) -> Outcome {
+    let of = |queries, keys| case([3, queries, 4, 16], [3, keys, 2, 16], Causal);
+    let cases = [
+        of(7, 40).arranged(Shared).lengths(&[7, 2, 5], &[40, 9, 33]),
+        of(1, 40).arranged(Shared).lengths(&[], &[40, 9, 33]),
+        // It would not be rounded, but for its strides.
+        case([2, 128, 4, 16], [2, 128, 2, 16], Causal).arranged(Shared),
+        of(1, 40).arranged(SharedByHeads).lengths(&[], &[40, 9, 33]),
+        of(7, 40).arranged(SharedByHeads).lengths(&[7, 2, 5], &[40, 9, 33]),
+        Case { offset: 1, ..of(1, 41).arranged(ByTokens) },
+        of(7, 40).arranged(ByTokens).lengths(&[7, 0, WILD], &[1, 9, WILD]),
+        // These keys are not copied.
+        of(1, 1024).arranged(ByHeads).lengths(&[], &[40, 200, 0]),
+        of(7, 1024).arranged(ByHeads).lengths(&[], &[40, 200, 0]),
+    ];
+    check(sheet, &cases)
+}
+
+/// Each has too large a table for one call of cuDNN, and a last part that is not full.
+pub fn parts(sheet: &mut Sheet) -> Outcome {
+    let paged = |queries| {
+        let table = Vec::from_iter((0..6 * 110_000).map(|entry| entry % 7));
+        let case = case([6, queries, 2, 8], [7, 5, 1, 8], Causal).pages(&table);
+        case.lengths(&[3, 1, 2, 3, 0, 2], &[9, 1, 14, 3, 7, 12])
+    };
+    let lengths = Vec::from_iter((0..1030).map(|sequence| sequence % 4));
+    let many = case([1030, 1, 1, 8], [1030, 3, 1, 8], Causal).lengths(&[], &lengths);
+    check(sheet, &[paged(3), paged(1), many.arranged(Gaps)])
 }
 
 /// Too large for the simulator.

@@ -240,6 +240,22 @@ type Pack = [u32; 4];
 pub(super) fn install() {
     register_kernel("dnn_attention_start", |k| start(k));
     register_kernel("dnn_attention_end", |k| end(k));
+    register_kernel("dnn_attention_repack", |k| repack(k));
+}
+
+fn repack(k: &Kernel) {
+    let [to, from, lengths] = [0, 1, 2].map(|index| k.arg::<u64>(index));
+    let [tokens, heads, size, step, token_step, head_step] = k.arg::<[u32; 6]>(3).map(u64::from);
+    for sequence in 0..u64::from(k.grid()[1]) {
+        let length = (lengths != 0).then(|| k.read::<u32>(lengths + 4 * sequence, 1)[0].into());
+        for (token, head) in
+            (0..tokens.min(length.unwrap_or(tokens))).flat_map(|t| (0..heads).map(move |h| (t, h)))
+        {
+            let from = from + 16 * (sequence * step + token * token_step + head * head_step);
+            let to = to + 16 * ((sequence * tokens + token) * heads + head) * size;
+            k.write(to, &k.read::<Pack>(from, size as usize));
+        }
+    }
 }
 
 fn start(k: &Kernel) {
