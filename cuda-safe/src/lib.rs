@@ -115,7 +115,7 @@ pub use device::{Device, DeviceAttribute, DeviceInfo, DeviceUuid, SmVersion};
 pub use device::{GpuTopology, NvLinkVersion, NvLinks, PeerLink};
 #[cfg(feature = "dnn")]
 pub use dnn::{BlasHandle, DnnError, DnnHandle};
-pub use error::{CudaError, CudaResult, ErrorCode, Kept, check, try_driver};
+pub use error::{CudaError, CudaResult, ErrorCode, ErrorKind, Kept, check, try_driver};
 pub use graph::{Graph, GraphBuilder, GraphExec, GraphMemory, Node, NodeKind, Task, Temporaries};
 pub use kernel::{
     BlockSize, Fallback, KernelLibrary, LibraryKernel, Linked, Linker, Occupancy, OccupancyLimit,

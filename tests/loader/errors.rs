@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use cuda_safe::ErrorCode;
+use cuda_safe::{ErrorCode, ErrorKind};
 use cuda_sys::{CUresult, DriverLoadError};
 
 use crate::case::{Case, assert_mentions, loaded_version};
@@ -17,8 +17,9 @@ pub const CASES: &[Case] = &[
             let tried = ["\n  libcuda.so.1: ", "\n  libcuda.so: ", "/usr/lib/wsl/lib/libcuda.so.1"];
             assert_mentions(&error, &tried);
             assert_mentions(&error, &["Install NVIDIA's GPU driver"]);
-            let cause = error.source().unwrap().downcast_ref();
-            assert!(matches!(cause, Some(DriverLoadError::NotFound { .. })));
+            assert!(matches!(error.downcast_ref(), Some(DriverLoadError::NotFound { .. })));
+            assert_eq!(error.kind(), ErrorKind::Load);
+            assert!(error.source().is_none(), "a source would be printed a second time");
         },
     },
     Case {

@@ -4,7 +4,7 @@ use std::error::Error;
 
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
-use cuda_safe::{DriverVersion, ErrorCode, Image, check, driver_function};
+use cuda_safe::{DriverVersion, ErrorCode, ErrorKind, Image, check, driver_function};
 
 use crate::harness::*;
 
@@ -16,7 +16,7 @@ pub fn tests() -> Vec<Test> {
         case!(any_function_of_the_driver_can_be_looked_up),
         case!(an_unknown_code_keeps_its_number),
         case!(only_faults_are_fatal),
-        case!(an_io_failure_keeps_its_source),
+        case!(an_io_failure_keeps_its_source_and_does_not_repeat_it),
         case!(handles_and_buffers_cross_threads),
     ]
 }
@@ -29,8 +29,9 @@ fn a_result_is_at_most_two_words() -> Outcome {
 fn a_failed_call_is_named_and_a_refusal_is_not() -> Outcome {
     cuda_safe::init()?;
     let error = fails(raw!(cuDeviceGet(&mut 0, 9999)), ErrorCode::InvalidDevice, &["cuDeviceGet"]);
-    assert_eq!(error.call(), Some("cuDeviceGet"));
-    assert_eq!(fails(Device::get(9999), ErrorCode::InvalidDevice, &["9999"]).call(), None);
+    assert_eq!((error.kind(), error.call()), (ErrorKind::Driver, Some("cuDeviceGet")));
+    let refusal = fails(Device::get(9999), ErrorCode::InvalidDevice, &["9999"]);
+    assert_eq!((refusal.kind(), refusal.call()), (ErrorKind::Refused, None));
     Ok(())
 }
 
@@ -76,13 +77,18 @@ fn an_unknown_code_keeps_its_number() -> Outcome {
 fn only_faults_are_fatal() -> Outcome {
     assert!(ErrorCode::IllegalAddress.is_fatal() && ErrorCode::LaunchFailed.is_fatal());
     assert!(!ErrorCode::OutOfMemory.is_fatal() && !ErrorCode::InvalidValue.is_fatal());
+    assert!(check(CUresult::CUDA_ERROR_ASSERT, "cuNovelty").unwrap_err().is_fatal());
+    assert!(!CudaError::new(ErrorCode::Assert, "a borrowed code").is_fatal());
     Ok(())
 }
 
-fn an_io_failure_keeps_its_source() -> Outcome {
+fn an_io_failure_keeps_its_source_and_does_not_repeat_it() -> Outcome {
     let error = fails(Image::ptx_file("no/such.ptx"), ErrorCode::FileNotFound, &["no/such.ptx"]);
     let source = error.source().and_then(|source| source.downcast_ref::<std::io::Error>());
     assert_eq!(source.map(|source| source.kind()), Some(std::io::ErrorKind::NotFound));
+    assert_eq!(error.kind(), ErrorKind::Io);
+    assert_eq!(error.to_string(), "reading no/such.ptx failed [CUDA_ERROR_FILE_NOT_FOUND]");
+    assert_eq!(format!("{error:?}"), format!("{error}: {}", source.unwrap()));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Context, PoolUsage, PutOff, RawPool};
 use crate::device::DeviceAttribute;
-use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
+use crate::error::{CudaError, CudaResult, ErrorCode, Obstacle, call, refuse};
 use crate::runtime::ensure_usable;
 use crate::util::lock;
 
@@ -72,11 +72,11 @@ impl Context {
             outcome = outcome.and(self.0.put_off.free_all());
         }
         let trims = self.caches().into_iter().map(|cache| cache.trim(self, patience));
-        trims.fold(outcome, Result::and).or_else(|error| match (error.code(), error.call()) {
+        match trims.fold(outcome, Result::and) {
             // What a capture keeps us from waiting for stays until the next trim.
-            (ErrorCode::StreamCaptureUnsupported, None) => Ok(()),
-            _ => Err(error),
-        })
+            Err(error) if error.is(Obstacle::WouldRuinCapture) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     pub(crate) fn collect_caches(&self, patience: Patience) -> CudaResult<()> {
@@ -143,7 +143,7 @@ impl Context {
         loop {
             let outcome = attempt();
             match trims.next() {
-                Some(patience) if outcome.as_ref().is_err_and(is_shortage) => {
+                Some(patience) if outcome.as_ref().is_err_and(CudaError::is_shortage) => {
                     self.trim_with(patience)?;
                 }
                 _ => return outcome,
@@ -160,7 +160,7 @@ impl Context {
         attempt: impl FnMut() -> CudaResult<R>,
     ) -> CudaResult<R> {
         self.reclaiming(attempt).map_err(|error| {
-            if !is_shortage(&error) {
+            if !error.is_shortage() {
                 return error;
             }
             // A pool that fails keeps what it had gathered so far.
@@ -178,8 +178,4 @@ impl Context {
             Err(_) => error.during(format_args!("allocating {bytes} bytes of {what}")),
         }
     }
-}
-
-fn is_shortage(error: &CudaError) -> bool {
-    error.code() == ErrorCode::OutOfMemory
 }

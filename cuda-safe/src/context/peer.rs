@@ -53,7 +53,7 @@ impl Context {
             let current = peer.raw().enter_relaxed()?;
             // SAFETY: both contexts are alive, and zero is the only flag value.
             match unsafe { call!(current.cuCtxEnablePeerAccess(self.as_raw(), 0)) } {
-                Err(error) if error.code() == ErrorCode::PeerAccessAlreadyEnabled => {}
+                Err(error) if error.driver_code() == Some(ErrorCode::PeerAccessAlreadyEnabled) => {}
                 outcome => outcome?,
             }
         } else if pool.is_none() && peer != self {

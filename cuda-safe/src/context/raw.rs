@@ -105,7 +105,7 @@ impl RawContext {
         call: &dyn Fn() -> CudaResult<()>,
     ) -> CudaResult<()> {
         use ErrorCode::{InvalidContext, InvalidHandle, InvalidValue};
-        if matches!(error.code(), InvalidContext | InvalidHandle | InvalidValue)
+        if matches!(error.driver_code(), Some(InvalidContext | InvalidHandle | InvalidValue))
             && self.enter().is_ok_and(|current| current.pushed && call().is_ok())
         {
             self.streams_suffice.store(false, Relaxed);

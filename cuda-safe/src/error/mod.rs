@@ -3,58 +3,120 @@
 mod code;
 mod explain;
 mod kept;
+mod kind;
 mod log;
+mod status;
 
 use std::error::Error;
-use std::{fmt, io, sync::Arc};
+use std::ops::Deref;
+use std::{fmt, io, iter, sync::Arc};
 
-use cuda_sys::{CUresult, Driver, DriverLoadError};
+use cuda_sys::{CUresult, Driver, DriverLoadError, LibraryLoadError};
 
 pub use code::ErrorCode;
 pub use kept::Kept;
+pub use kind::ErrorKind;
+pub(crate) use kind::Obstacle;
+pub(crate) use status::status_enum;
 
 /// The result of anything that can fail in this crate.
 pub type CudaResult<T> = Result<T, CudaError>;
 
-/// A failed driver call, or a request that this crate refused.
-#[derive(Clone)]
+/// A failed call, or a request that this crate refused. Its [`kind`](Self::kind) says which.
+///
+/// `Display` gives the message, and leaves the [`source`](Error::source) to those who print chains of
+/// errors, as anyhow does. `Debug`, which `main` and `unwrap` use, gives both.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
 pub struct CudaError(Arc<Details>);
 
-#[derive(Clone)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message} [{code}]")]
 struct Details {
+    kind: ErrorKind,
     code: ErrorCode,
     call: Option<&'static str>,
+    obstacle: Option<Obstacle>,
     message: String,
     log: Option<String>,
-    source: Option<Arc<dyn Error + Send + Sync>>,
+    /// The error that this one was converted from. The message is its, so it is not the source.
+    original: Option<Shared>,
+    source: Option<Shared>,
+}
+
+/// An `Arc` is an error itself, and as a source would hide the type of what it holds.
+#[derive(Clone, Debug)]
+struct Shared(Arc<dyn Error + Send + Sync>);
+
+impl Deref for Shared {
+    type Target = dyn Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
 }
 
 impl CudaError {
-    /// The driver's code or, for a refusal, the code that the driver would use.
+    /// Whether the driver failed, this crate refused, or something else went wrong.
+    ///
+    /// ```no_run
+    /// # use cuda_safe::{CudaError, ErrorCode, ErrorKind};
+    /// # fn report(error: CudaError) {
+    /// match (error.kind(), error.code()) {
+    ///     (ErrorKind::Driver, ErrorCode::OutOfMemory) => println!("the GPU is full"),
+    ///     (ErrorKind::Refused, ErrorCode::OutOfMemory) => println!("that is over a limit"),
+    ///     (ErrorKind::Load, _) => println!("something must be installed: {error}"),
+    ///     _ => println!("{error}"),
+    /// }
+    /// # }
+    /// ```
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The driver's code or, for another [`kind`](Self::kind), the code that the driver would use.
     pub fn code(&self) -> ErrorCode {
         self.0.code
     }
 
-    /// The driver call that failed, or `None` if this crate refused the request.
+    /// The driver call that failed, or `None` if the error is not the driver's.
     pub fn call(&self) -> Option<&'static str> {
         self.0.call
     }
 
-    /// Whether the context is lost, and the process must restart. See [`ErrorCode::is_fatal`].
+    /// Whether the driver has lost the context, and the process must restart. See
+    /// [`ErrorCode::is_fatal`].
     pub fn is_fatal(&self) -> bool {
-        self.0.code.is_fatal()
+        self.driver_code().is_some_and(ErrorCode::is_fatal)
+    }
+
+    /// The error that this one was converted from, if that is an `E`: a [`DriverLoadError`], a
+    /// [`LibraryLoadError`], a `DnnError` or an `NcclError`.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.0.original.as_deref()?.downcast_ref()
     }
 
     /// A refusal of your own, such as to fail a [capture](crate::Stream::capture) with.
     #[cold]
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details {
-            code,
-            call: None,
-            message: message.into(),
-            log: None,
-            source: None,
-        }))
+        Self::of_kind(ErrorKind::Refused, code, message.into())
+    }
+
+    #[cold]
+    pub(crate) fn of_kind(kind: ErrorKind, code: ErrorCode, message: String) -> Self {
+        let (call, obstacle, log, original, source) = Default::default();
+        Self(Arc::new(Details { kind, code, call, obstacle, message, log, original, source }))
+    }
+
+    /// It takes the message of `original`, and keeps that for [`downcast_ref`](Self::downcast_ref).
+    #[cold]
+    pub(crate) fn converted(
+        kind: ErrorKind,
+        code: ErrorCode,
+        original: impl Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::of_kind(kind, code, original.to_string())
+            .edit(|details| details.original = Some(Shared(Arc::new(original))))
     }
 
     #[cold]
@@ -63,7 +125,30 @@ impl CudaError {
             io::ErrorKind::NotFound => ErrorCode::FileNotFound,
             _ => ErrorCode::OperatingSystem,
         };
-        Self::new(code, format!("{doing}: {error}")).caused_by(error)
+        Self::of_kind(ErrorKind::Io, code, format!("{doing} failed")).caused_by(error)
+    }
+
+    #[cold]
+    pub(crate) fn obstructed(obstacle: Obstacle, message: impl Into<String>) -> Self {
+        let code = match obstacle {
+            Obstacle::WouldRuinCapture => ErrorCode::StreamCaptureUnsupported,
+            Obstacle::StreamIsCaptured => ErrorCode::StreamCaptureWrongThread,
+        };
+        Self::new(code, message).edit(|details| details.obstacle = Some(obstacle))
+    }
+
+    pub(crate) fn is(&self, obstacle: Obstacle) -> bool {
+        self.0.obstacle == Some(obstacle)
+    }
+
+    /// The code, if the driver returned it. The library acts on this, and never on a borrowed code.
+    pub(crate) fn driver_code(&self) -> Option<ErrorCode> {
+        (self.0.kind == ErrorKind::Driver).then_some(self.0.code)
+    }
+
+    /// Whether the driver ran out of memory, so that giving some back may help.
+    pub(crate) fn is_shortage(&self) -> bool {
+        self.driver_code() == Some(ErrorCode::OutOfMemory)
     }
 
     /// Puts what the caller was doing before the message.
@@ -84,8 +169,9 @@ impl CudaError {
         self.0.log.as_deref()
     }
 
-    pub(crate) fn caused_by(self, error: impl Error + Send + Sync + 'static) -> Self {
-        self.edit(|details| details.source = Some(Arc::new(error)))
+    /// The message must not repeat `source`.
+    pub(crate) fn caused_by(self, source: impl Error + Send + Sync + 'static) -> Self {
+        self.edit(|details| details.source = Some(Shared(Arc::new(source))))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
@@ -94,24 +180,17 @@ impl CudaError {
     }
 }
 
-impl fmt::Display for CudaError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]", self.0.message, self.0.code)
-    }
-}
-
-// Not derived: `thiserror` would make the build with no features half as long again.
-impl Error for CudaError {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
-    }
-}
-
-/// `main` and `unwrap` print with `Debug`, and their readers need the message.
 impl fmt::Debug for CudaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write_with_sources(self, f)
     }
+}
+
+/// The `Debug` of our errors: `main` and `unwrap` print with that, and their readers need it all.
+pub(crate) fn write_with_sources(error: &dyn Error, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(f, "{error}")?;
+    iter::successors(error.source(), |&source| source.source())
+        .try_for_each(|source| write!(f, ": {source}"))
 }
 
 impl From<DriverLoadError> for CudaError {
@@ -122,17 +201,17 @@ impl From<DriverLoadError> for CudaError {
             DriverLoadError::UnsupportedPlatform => ErrorCode::NotSupported,
             _ => ErrorCode::SharedObjectInitFailed,
         };
-        Self::new(code, error.to_string()).caused_by(error)
+        Self::converted(ErrorKind::Load, code, error)
     }
 }
 
-impl From<cuda_sys::LibraryLoadError> for CudaError {
-    fn from(error: cuda_sys::LibraryLoadError) -> Self {
+impl From<LibraryLoadError> for CudaError {
+    fn from(error: LibraryLoadError) -> Self {
         let code = match error.gpu_is_too_old() {
             true => ErrorCode::NotSupported,
             false => ErrorCode::SharedObjectInitFailed,
         };
-        Self::new(code, error.to_string()).caused_by(error)
+        Self::converted(ErrorKind::Load, code, error)
     }
 }
 
@@ -154,7 +233,8 @@ pub fn try_driver() -> Result<&'static Driver, DriverLoadError> {
 pub fn check(status: CUresult, call: &'static str) -> CudaResult<()> {
     #[cold]
     fn failure(code: ErrorCode, call: &'static str) -> CudaError {
-        CudaError::new(code, explain::failure(code, call)).edit(|details| details.call = Some(call))
+        CudaError::of_kind(ErrorKind::Driver, code, explain::failure(code, call))
+            .edit(|details| details.call = Some(call))
     }
     if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failure(status.into(), call)) }
 }

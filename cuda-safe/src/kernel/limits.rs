@@ -7,7 +7,7 @@ use crate::error::{CudaError, CudaResult, ErrorCode};
 #[cold]
 pub(crate) fn explain(error: CudaError, function: &Function, launch: &Launch<'_>) -> CudaError {
     let name = function.name();
-    match broken_limit(function, launch, error.code()) {
+    match broken_limit(function, launch, error.driver_code()) {
         Ok(Some(limit)) => error.during(format_args!("launching `{name}` with {limit}")),
         _ => error.during(format_args!("launching `{name}`")),
     }
@@ -16,7 +16,7 @@ pub(crate) fn explain(error: CudaError, function: &Function, launch: &Launch<'_>
 fn broken_limit(
     function: &Function,
     launch: &Launch<'_>,
-    code: ErrorCode,
+    code: Option<ErrorCode>,
 ) -> CudaResult<Option<String>> {
     let device = function.context().device();
     let shapes: [(_, _, [DeviceAttribute; 3]); 2] = [
@@ -68,13 +68,13 @@ fn broken_limit(
     }
     let Dim3 { x, y, z } = launch.block;
     Ok(match code {
-        ErrorCode::OutOfMemory => Some(format!(
+        Some(ErrorCode::OutOfMemory) => Some(format!(
             "{} bytes of local memory a thread, which the driver sets aside for every thread that the \
              GPU can run",
             function.attribute(FunctionAttribute::LocalSizeBytes)?
         )),
         // No attribute gives the shape that a kernel requires.
-        ErrorCode::InvalidValue => Some(format!(
+        Some(ErrorCode::InvalidValue) => Some(format!(
             "a block of {x} by {y} by {z}, which breaks no limit: see whether the kernel \
              requires another shape (`.reqntid` in its PTX)"
         )),

@@ -224,8 +224,10 @@ pub(super) fn c_name(name: &str) -> CudaResult<CString> {
 }
 
 pub(super) fn not_found(error: CudaError, what: &str, name: &str) -> CudaError {
-    match error.code() {
-        ErrorCode::NotFound => error.during(format_args!("the module has no {what} `{name}`")),
+    match error.driver_code() {
+        Some(ErrorCode::NotFound) => {
+            error.during(format_args!("the module has no {what} `{name}`"))
+        }
         _ => error.during(format_args!("looking for the {what} `{name}`")),
     }
 }

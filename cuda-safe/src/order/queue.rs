@@ -12,7 +12,7 @@ use super::streams::Streams;
 use super::submit::TurnState;
 use super::{Op, Pending, Point, Record, Resource, Timeline, resource};
 use crate::context::{self, Context, Cost, GreenContext, RawGreen, Share};
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaError, CudaResult, Obstacle, call};
 use crate::runtime::{ensure_usable, when_allowed};
 use crate::sync::Mutex;
 use crate::util::Locals;
@@ -150,15 +150,18 @@ impl Queue {
             return Ok(());
         }
         // A captured stream can't be waited for, but has a mark.
-        self.synchronize()
-            .or_else(|error| error.call().map_or_else(|| self.last().wait(), |_| Err(error)))
+        match self.synchronize() {
+            Err(error) if error.is(Obstacle::WouldRuinCapture) => self.last().wait(),
+            outcome => outcome,
+        }
     }
 
     fn observe<R>(&self, work: impl FnOnce() -> CudaResult<R>) -> CudaResult<R> {
         ensure_usable()?;
         let _observer = self.observers.read().unwrap_or_else(PoisonError::into_inner);
         if self.is_captured() {
-            refuse!(StreamCaptureUnsupported, "a stream can't be waited for while it is captured");
+            let message = "a stream can't be waited for while it is captured";
+            return Err(CudaError::obstructed(Obstacle::WouldRuinCapture, message));
         }
         if !self.timeline.is_owned() {
             self.ensure_no_foreign_capture(&*self.timeline.context.enter()?)?;
@@ -194,10 +197,8 @@ impl Queue {
     #[inline]
     pub(super) fn ensure_no_foreign_capture(&self, driver: &Driver) -> CudaResult<()> {
         if self.has_foreign_capture(driver)? {
-            refuse!(
-                StreamCaptureUnsupported,
-                "the owner of this borrowed stream is capturing it: use `join_capture`"
-            );
+            let message = "the owner of this borrowed stream is capturing it: use `join_capture`";
+            return Err(CudaError::obstructed(Obstacle::WouldRuinCapture, message));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak
 
 use super::{Effort, Point, Queue, Timeline, Waiting, note_wait};
 use crate::context::{Context, Patience};
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaError, CudaResult, Obstacle, call};
 use crate::runtime::ensure_unpoisoned;
 use crate::util::lock;
 
@@ -39,7 +39,8 @@ impl Streams {
     pub(super) fn exclude_captures(&self, refusal: &str) -> CudaResult<RwLockReadGuard<'_, ()>> {
         let guard = self.synchronising.read().unwrap_or_else(PoisonError::into_inner);
         if self.captures.load(Relaxed) > 0 {
-            refuse!(StreamCaptureUnsupported, "{refusal} during a capture");
+            let message = format!("{refusal} during a capture");
+            return Err(CudaError::obstructed(Obstacle::WouldRuinCapture, message));
         }
         Ok(guard)
     }

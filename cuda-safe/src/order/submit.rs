@@ -13,7 +13,7 @@ use super::capture::{is_capturing, with_capture};
 use super::record::{Admitted, Records, State};
 use super::{Access, Pending, Point, Queue, Timeline, Use};
 use crate::context::Context;
-use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
+use crate::error::{CudaError, CudaResult, ErrorCode, Obstacle, refuse};
 use crate::runtime::DeferDrops;
 use crate::sync::{MutexGuard, lock, try_lock};
 
@@ -139,10 +139,8 @@ impl Queue {
             lock(&self.turn)
         };
         if self.is_captured() {
-            refuse!(
-                StreamCaptureWrongThread,
-                "the stream is in a capture that this work isn't part of"
-            );
+            let message = "the stream is in a capture that this work isn't part of";
+            return Err(CudaError::obstructed(Obstacle::StreamIsCaptured, message));
         }
         Ok(Turn { timeline, state, number: None })
     }

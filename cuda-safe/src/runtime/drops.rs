@@ -99,8 +99,10 @@ pub(crate) fn when_allowed(body: impl FnOnce() + Send + 'static) {
 pub(crate) fn quietly(doing: &str, step: impl FnOnce() -> CudaResult<()>) -> bool {
     let outcome = step();
     // At exit the driver may have shut down first, and has then freed everything.
-    if let Some(error) = outcome.as_ref().err().filter(|e| e.code() != ErrorCode::Deinitialized) {
-        log::warn!(target: "cuda_safe", "{doing} failed: {error}");
+    if let Err(error) = &outcome
+        && error.driver_code() != Some(ErrorCode::Deinitialized)
+    {
+        log::warn!(target: "cuda_safe", "{doing} failed: {error:?}");
     }
     outcome.is_ok()
 }

@@ -28,7 +28,7 @@ pub fn driver_function(name: &str, version: DriverVersion) -> CudaResult<NonNull
     let c_name = CString::new(name).unwrap_or_default();
     // SAFETY: the call reads a C string, and writes one address.
     match unsafe { call!(driver.cuGetProcAddress(c_name.as_ptr(), &mut address, number, 0)) } {
-        Err(error) if error.code() != ErrorCode::NotFound => return Err(error),
+        Err(error) if error.driver_code() != Some(ErrorCode::NotFound) => return Err(error),
         _ => {}
     }
     match NonNull::new(address) {

@@ -174,7 +174,7 @@ impl Event {
         let (current, mut ms) = (self.context.raw().enter_relaxed()?, 0.0);
         // SAFETY: both events are alive, and the call writes one float.
         match unsafe { call!(current.cuEventElapsedTime(&mut ms, start.as_raw(), end.as_raw())) } {
-            Err(error) if error.code() == ErrorCode::InvalidHandle => Err(error
+            Err(error) if error.driver_code() == Some(ErrorCode::InvalidHandle) => Err(error
                 .during("timing needs two recorded events of one context, made by `with_timing`")),
             Err(error) => Err(error),
             Ok(()) => match Duration::try_from_secs_f64(f64::from(ms) / 1e3) {

@@ -21,7 +21,7 @@ pub use event::Event;
 pub(crate) use host::host_function;
 
 use crate::context::{Context, GreenContext, Share};
-use crate::error::{CudaResult, ErrorCode, call, refuse};
+use crate::error::{CudaResult, Obstacle, call, refuse};
 use crate::order::{Op, Pending, Queue, Use, is_capturing};
 use crate::runtime::{Restriction, ensure_unpoisoned};
 
@@ -209,9 +209,7 @@ impl Stream {
     /// All that has been queued here, by anyone, outside a capture.
     pub(crate) fn queued_work(&self) -> CudaResult<Pending> {
         match self.submit(Op::Housekeeping, iter::empty(), |_| Ok(self.queue.present())) {
-            Err(error) if error.code() == ErrorCode::StreamCaptureWrongThread => {
-                Ok(self.queue.last().into())
-            }
+            Err(error) if error.is(Obstacle::StreamIsCaptured) => Ok(self.queue.last().into()),
             point => point.map(Pending::from),
         }
     }

@@ -221,7 +221,10 @@ impl PtxCache {
         if let Some(Ok(image)) = kept.map(|code| unsafe { Image::from_bytes(code) }) {
             match consume(Compiled { image, log: String::new() }) {
                 Err(e)
-                    if matches!(e.code(), ErrorCode::InvalidImage | ErrorCode::NoBinaryForGpu) => {}
+                    if matches!(
+                        e.driver_code(),
+                        Some(ErrorCode::InvalidImage | ErrorCode::NoBinaryForGpu)
+                    ) => {}
                 outcome => return outcome.inspect(|_| _ = hits.fetch_add(1, Relaxed)),
             }
         }

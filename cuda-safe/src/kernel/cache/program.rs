@@ -7,7 +7,7 @@ use cuda_sys::nvrtc::{Table, nvrtcProgram, nvrtcResult};
 
 use super::CudaSource;
 use crate::device::SmVersion;
-use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
+use crate::error::{CudaError, CudaResult, ErrorCode, ErrorKind, refuse};
 use crate::kernel::module::c_name;
 use crate::util::c_text;
 
@@ -113,7 +113,7 @@ fn check(nvrtc: &Table, status: nvrtcResult, call: &str) -> CudaResult<()> {
     };
     // SAFETY: the call gives a static C string for any status.
     let name = unsafe { CStr::from_ptr(nvrtc.nvrtcGetErrorString(status)) }.to_string_lossy();
-    Err(CudaError::new(code, format!("{call} failed with {name}")))
+    Err(CudaError::of_kind(ErrorKind::Library, code, format!("{call} failed with {name}")))
 }
 
 impl Drop for Program {

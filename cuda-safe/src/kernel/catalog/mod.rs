@@ -99,7 +99,7 @@ impl Catalog {
 
     /// Words the failure of a search for a kernel, with those that there are.
     pub(super) fn not_found(&self, error: CudaError, name: &str) -> CudaError {
-        if error.code() != ErrorCode::NotFound || self.kernels.is_empty() {
+        if error.driver_code() != Some(ErrorCode::NotFound) || self.kernels.is_empty() {
             return super::module::not_found(error, "kernel", name);
         }
         let mut all = Vec::from_iter(self.spelled().map(|(_, known)| known));

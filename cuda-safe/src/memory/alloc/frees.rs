@@ -11,7 +11,7 @@ use cuda_sys::{CUdeviceptr, Driver};
 
 use super::spare::Spare;
 use crate::context::{Cache, Context, Patience, RawContext, RawPool};
-use crate::error::{CudaResult, ErrorCode, call};
+use crate::error::{CudaResult, Obstacle, call};
 use crate::order::{Effort, Op, Pending, Point, Queue, Use, Waiting};
 use crate::runtime::quietly;
 use crate::stream::Stream;
@@ -91,9 +91,7 @@ impl Frees {
             })
         };
         let outcome = match allocate_on(own) {
-            Err(error) if error.code() == ErrorCode::StreamCaptureWrongThread => {
-                allocate_on(&self.idle)
-            }
+            Err(error) if error.is(Obstacle::StreamIsCaptured) => allocate_on(&self.idle),
             outcome => outcome,
         };
         behind.into_iter().for_each(|(uses, block)| self.free_later(block, uses));

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::backing::Piece;
 use crate::context::{Cache, Context, Patience};
-use crate::error::{CudaResult, ErrorCode, refuse};
+use crate::error::{CudaResult, refuse};
 use crate::order::{Effort, Pending};
 use crate::runtime::ensure_usable;
 use crate::util::lock;
@@ -121,8 +121,7 @@ impl Bank {
             }
             Err(error) => {
                 *physical -= self.page;
-                let out_of_memory = error.code() == ErrorCode::OutOfMemory;
-                out_of_memory.then(|| state.withdraw_oldest()).flatten().ok_or(error)
+                error.is_shortage().then(|| state.withdraw_oldest()).flatten().ok_or(error)
             }
         }
     }

@@ -12,7 +12,7 @@ use super::bank::Account;
 use crate::context::Context;
 use crate::context::Patience;
 use crate::device::Device;
-use crate::error::{CudaResult, ErrorCode, refuse};
+use crate::error::{CudaResult, refuse};
 use crate::memory::{Span, View};
 use crate::order::{Located, Record, Resource, Use, refuse_in_capture};
 use crate::runs::Runs;
@@ -91,8 +91,7 @@ impl Owner {
             space.context().ensure_fits(range.len(), "physical memory")?;
             backing.add(range, (&self.resource, &space.grants), patience).inspect_err(|error| {
                 // The pages that it had gathered may be all that the card had.
-                let is_full = error.code() == ErrorCode::OutOfMemory && error.call().is_some();
-                if is_full && patience == Patience::MayWait {
+                if error.is_shortage() && patience == Patience::MayWait {
                     _ = space.context().trim();
                 }
             })?;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use crate::context::{Block, BlockKind, Context};
-use crate::error::{CudaResult, ErrorCode};
+use crate::error::CudaResult;
 use crate::memory::alloc::{host_pointer, obtain_block, release_of};
 use crate::order::Pending;
 
@@ -48,7 +48,7 @@ impl<'a> Slots<'a> {
                     .fetch_update(Relaxed, Relaxed, |busy| Some(busy + share(busy)));
             let mut slots = Self::new(context, SHARED_BLOCK, share(busy));
             match (0..slots.share).try_for_each(|_| slots.add(BlockKind::SharedSlots)) {
-                Err(error) if error.code() != ErrorCode::OutOfMemory => return Err(error),
+                Err(error) if !error.is_shortage() => return Err(error),
                 _ if !slots.blocks.is_empty() => return Ok(slots),
                 _ => {}
             }
