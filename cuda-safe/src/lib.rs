@@ -64,8 +64,6 @@
 
 mod util;
 
-mod runs;
-
 mod sync;
 
 mod error;

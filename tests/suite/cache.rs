@@ -180,6 +180,12 @@ fn the_environment_moves_the_cache_or_turns_it_off() -> Outcome {
     set_variable(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" }, folder.path());
     set_variable("CUDA_SAFE_CACHE", "");
     assert_eq!(PtxCache::new().folder(), Some(&*folder.path().join("cuda-safe/kernels-v1")));
+    if cfg!(unix) {
+        set_variable("XDG_CACHE_HOME", "relative");
+        set_variable("HOME", folder.path());
+        let in_home = folder.path().join(".cache/cuda-safe/kernels-v1");
+        assert_eq!(PtxCache::new().folder(), Some(&*in_home));
+    }
     set_variable("CUDA_SAFE_CACHE", folder.path());
     assert_eq!(PtxCache::new().folder(), Some(&*folder.path().join("kernels-v1")));
     set_variable("CUDA_SAFE_CACHE", "off");

@@ -33,10 +33,8 @@ fn last_reason(log: &str, thread: usize, call: &str) -> Option<String> {
 
 #[cfg(unix)]
 fn thread_number() -> Option<usize> {
-    unsafe extern "C" {
-        safe fn pthread_self() -> usize;
-    }
-    Some(pthread_self())
+    // SAFETY: the call has no preconditions.
+    Some(unsafe { libc::pthread_self() } as usize)
 }
 
 #[cfg(not(unix))]

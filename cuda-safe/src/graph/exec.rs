@@ -251,7 +251,7 @@ impl Stream {
             refuse!(IllegalState, "the graph's last update failed half-way: update it again");
         }
         let footprint = &graph.footprint;
-        let uses = iter::once(graph.used()).chain(footprint.uses());
+        let uses = || iter::once(graph.used()).chain(footprint.uses());
         // SAFETY: all that the graph uses is alive, and the stream is behind its earlier uses.
         let launch = |driver: &Driver| unsafe {
             footprint.awaited.iter().try_for_each(|event| event.precede(driver, self.as_raw()))?;

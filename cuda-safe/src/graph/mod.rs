@@ -19,6 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cuda_sys::CUgraph;
+use rangemap::RangeSet;
 
 pub use builder::GraphBuilder;
 pub use exec::GraphExec;
@@ -33,7 +34,6 @@ pub use temporaries::Temporaries;
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, call, refuse};
 use crate::order::Footprint;
-use crate::runs::Runs;
 use crate::stream::Stream;
 
 /// Work and the order in it, [captured](Stream::capture) or [built](GraphBuilder), to
@@ -69,7 +69,7 @@ pub struct GraphMemory {
 
 impl GraphMemory {
     fn of(footprint: &Footprint) -> Self {
-        let mut used = Runs::default();
+        let mut used = RangeSet::new();
         footprint.uses().filter(|it| it.address != 0).for_each(|it| used.insert(it.addresses()));
         let buffers = used.iter().map(|run| run.len()).sum();
         Self { temporaries: temporaries::shared_bytes(footprint), buffers }

@@ -2,10 +2,13 @@
 //! would read on.
 
 use cuda_sys::CUjitInputType;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::read::elf::FileHeader;
+use object::{LittleEndian as LE, Pod, ReadRef};
 
 use crate::error::{CudaResult, refuse};
 
-pub(super) const ELF: &[u8] = b"\x7fELF";
+pub(super) const ELF: &[u8] = &elf::ELFMAG;
 pub(super) const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
 
 /// Whether the bytes are a binary. One that is cut short is an error.
@@ -20,15 +23,14 @@ pub(super) fn recognise(bytes: &[u8]) -> CudaResult<bool> {
 
 /// What the linker calls the bytes, if they are a static library or an object for the host.
 pub(super) fn host_input(bytes: &[u8]) -> Option<CUjitInputType> {
-    const RELOCATABLE: [u8; 2] = [1, 0];
-    const GPU: [u8; 2] = [190, 0];
     /// For x86-64, for ARM64, and with `/bigobj`.
     const COFF: [&[u8]; 3] = [b"\x64\x86", b"\x64\xaa", b"\0\0\xff\xff"];
     if bytes.starts_with(b"!<arch>\n") {
         return Some(CUjitInputType::CU_JIT_INPUT_LIBRARY);
     }
-    let is_elf = bytes.starts_with(ELF)
-        && bytes.get(16..20).is_some_and(|kind| kind[..2] == RELOCATABLE && kind[2..] != GPU);
+    let is_elf = FileHeader64::<LE>::parse(bytes).is_ok_and(|header| {
+        header.e_type(LE) == elf::ET_REL && header.e_machine(LE) != elf::EM_CUDA
+    });
     let is_object = is_elf || COFF.iter().any(|magic| bytes.starts_with(magic));
     is_object.then_some(CUjitInputType::CU_JIT_INPUT_OBJECT)
 }
@@ -49,7 +51,14 @@ pub(super) fn parts(bytes: &[u8]) -> Vec<Part<'_>> {
 
 /// The symbols of a cubin's kernels.
 pub(super) fn kernels(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    Binary { bytes, kind: "cubin" }.kernels().unwrap_or_default().into_iter()
+    /// NVIDIA's flag for a function that the host can launch.
+    const ENTRY: u8 = 0x10;
+    let sections = FileHeader64::<LE>::parse(bytes).and_then(|header| header.sections(LE, bytes));
+    let symbols = sections.and_then(|all| all.symbols(LE, bytes, elf::SHT_SYMTAB));
+    let symbols = symbols.unwrap_or_default();
+    (symbols.iter())
+        .filter(|symbol| symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & ENTRY != 0)
+        .filter_map(move |symbol| symbols.symbol_name(LE, symbol).ok())
 }
 
 struct Binary<'a> {
@@ -75,61 +84,40 @@ impl<'a> Binary<'a> {
         Ok(self.part(start, len)?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)))
     }
 
-    /// The starts of a table's entries, from the header fields that hold its offset and, next to
-    /// each other, the size and count of its entries. ELF's own have `least` bytes.
-    fn table(
-        &self,
-        offset_at: u64,
-        size_at: u64,
-        least: u64,
-    ) -> CudaResult<impl Iterator<Item = u64>> {
-        let start = self.number(offset_at, 8)?;
-        let (size, count) = (self.number(size_at, 2)?, self.number(size_at + 2, 2)?);
-        if count > 0 && size < least {
+    /// The `count` entries at `start`, which claim to have `size` bytes each.
+    fn table<T: Pod>(&self, start: u64, size: u16, count: u16) -> CudaResult<&'a [T]> {
+        let right = size_of::<T>();
+        if count > 0 && usize::from(size) != right {
             refuse!(
                 InvalidImage,
-                "the cubin has a table with entries of {size} bytes, not {least}"
+                "the cubin has a table with entries of {size} bytes, not {right}"
             );
         }
-        self.part(start, size * count)?;
-        Ok((0..count).map(move |index| start + index * size))
+        let table = self.part(start, u64::from(size) * u64::from(count))?;
+        Ok(table.read_slice_at(0, count.into()).unwrap_or_default())
     }
 
+    /// `object`'s own reader passes over a table at offset 0, and doesn't say what is missing.
     fn check_elf(&self) -> CudaResult<()> {
-        const NO_BITS: u64 = 8;
-        const FIRST_VENDOR_TYPE: u64 = 0x6000_0000;
-        if self.part(0, 64)?[4] != 2 {
-            refuse!(InvalidImage, "the cubin is not a 64-bit one");
+        let header = match self.part(0, 64)?.read_at::<FileHeader64<LE>>(0) {
+            Ok(header) if header.is_class_64() => header,
+            _ => refuse!(InvalidImage, "the cubin is not a 64-bit one"),
+        };
+        let segments: &[ProgramHeader64<LE>] =
+            self.table(header.e_phoff(LE), header.e_phentsize(LE), header.e_phnum(LE))?;
+        for segment in segments {
+            self.part(segment.p_offset.get(LE), segment.p_filesz.get(LE))?;
         }
-        for segment in self.table(0x20, 0x36, 56)? {
-            self.part(self.number(segment + 8, 8)?, self.number(segment + 32, 8)?)?;
-        }
-        for section in self.table(0x28, 0x3a, 64)? {
+        let sections: &[SectionHeader64<LE>] =
+            self.table(header.e_shoff(LE), header.e_shentsize(LE), header.e_shnum(LE))?;
+        for section in sections {
             // Some of NVIDIA's own types, such as shared memory's, have a size and no content.
-            let kind = self.number(section + 4, 4)?;
-            if kind != 0 && kind != NO_BITS && kind < FIRST_VENDOR_TYPE {
-                self.part(self.number(section + 24, 8)?, self.number(section + 32, 8)?)?;
+            let kind = section.sh_type.get(LE);
+            if kind != elf::SHT_NULL && kind != elf::SHT_NOBITS && kind.0 < elf::SHT_LOOS {
+                self.part(section.sh_offset.get(LE), section.sh_size.get(LE))?;
             }
         }
         Ok(())
-    }
-
-    fn kernels(&self) -> CudaResult<Vec<&'a [u8]>> {
-        const SYMBOL_TABLE: u64 = 2;
-        const FUNCTION: u8 = 2;
-        const ENTRY: u8 = 0x10;
-        let sections = Vec::from_iter(self.table(0x28, 0x3a, 64)?);
-        let content = |at: u64| self.part(self.number(at + 24, 8)?, self.number(at + 32, 8)?);
-        let is_symbols = |at: &&u64| self.number(*at + 4, 4).is_ok_and(|kind| kind == SYMBOL_TABLE);
-        let Some(&symbols) = sections.iter().find(is_symbols) else { return Ok(Vec::new()) };
-        let names = sections.get(self.number(symbols + 40, 4)? as usize);
-        let names = names.map_or(Ok(&[][..]), |&at| content(at))?;
-        let name = |&[a, b, c, d, kind, other, ..]: &[u8; 24]| {
-            let start = u32::from_le_bytes([a, b, c, d]) as usize;
-            let name = names.get(start..).filter(|_| kind & 0xf == FUNCTION && other & ENTRY != 0);
-            name?.split(|&byte| byte == 0).next()
-        };
-        Ok(content(symbols)?.as_chunks().0.iter().filter_map(name).collect())
     }
 
     /// Checks a fatbin, and gives the parts that can be read.
@@ -169,7 +157,8 @@ mod tests {
 
     #[test]
     fn host_objects_and_libraries_are_told_from_device_code() {
-        let elf = |kind, machine| [ELF, &[0; 12], &[kind, 0, machine, 0]].concat();
+        let elf =
+            |kind, machine| [ELF, &[2, 1, 1], &[0; 9], &[kind, 0, machine, 0], &[0; 44]].concat();
         let object = Some(CUjitInputType::CU_JIT_INPUT_OBJECT);
         assert_eq!([&elf(1, 62)[..], &elf(1, 183), b"\x64\x86\x05"].map(host_input), [object; 3]);
         assert_eq!(host_input(b"!<arch>\n/"), Some(CUjitInputType::CU_JIT_INPUT_LIBRARY));

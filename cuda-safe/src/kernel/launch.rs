@@ -245,8 +245,9 @@ impl Stream {
         unsafe {
             if given.has_tables {
                 let issue = |driver: &_| self.issue(driver, function, launch, pointers);
-                let arguments = arguments_with_tables(uses.clone().copied());
-                self.submit_with_tables(Op::Bare, (uses.copied(), arguments.as_slice()), issue)?;
+                let uses = || uses.clone().copied();
+                let arguments = arguments_with_tables(uses());
+                self.submit_with_tables(Op::Bare, (uses, arguments.as_slice()), issue)?;
             } else {
                 self.queue.submit(
                     self.context(),

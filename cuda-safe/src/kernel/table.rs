@@ -9,12 +9,12 @@ use std::{fmt, iter, mem};
 
 use bytemuck::Pod;
 use cuda_sys::{CUdeviceptr, Driver};
+use rangemap::RangeSet;
 
 use crate::context::Context;
 use crate::error::{CudaError, CudaResult, ErrorCode, refuse};
 use crate::memory::{ArgUses, ArgValue, Buffer, BufferMut, DeviceBuffer, KernelArg, Spanned};
 use crate::order::{Access, Arguments, Located, Op, Resource, Use, if_capturing};
-use crate::runs::Runs;
 use crate::stream::Stream;
 use crate::util::lock;
 #[cfg(feature = "elastic")]
@@ -94,15 +94,15 @@ const ADDRESSES: usize = 0;
 
 /// All the bytes that a table's members can have, by their spaces.
 #[derive(Default)]
-struct Reach(BTreeMap<usize, Runs>);
+struct Reach(BTreeMap<usize, RangeSet<usize>>);
 
 impl Reach {
     fn meets(&self, (space, bytes): &Place) -> bool {
-        self.0.get(space).is_some_and(|runs| runs.overlap(bytes).is_some())
+        self.0.get(space).is_some_and(|runs| runs.overlaps(bytes))
     }
 
     fn places(&self) -> impl Iterator<Item = Place> {
-        self.0.iter().flat_map(|(&space, runs)| runs.iter().map(move |run| (space, run)))
+        self.0.iter().flat_map(|(&space, runs)| runs.iter().map(move |run| (space, run.clone())))
     }
 }
 
@@ -366,15 +366,15 @@ impl Stream {
     /// [`submit`](Self::submit), for work that also uses the buffers of the tables among its uses.
     /// The `launches` are those of its launches that have tables.
     #[inline(never)]
-    pub(crate) fn submit_with_tables<'u>(
+    pub(crate) fn submit_with_tables<'u, I: Iterator<Item = Use<'u>>>(
         &self,
         op: Op<'_>,
-        (uses, launches): (impl Iterator<Item = Use<'u>> + Clone, &[Arguments]),
+        (uses, launches): (impl Fn() -> I, &[Arguments]),
         work: impl FnOnce(&Driver) -> CudaResult<()>,
     ) -> CudaResult<()> {
         let mut tables = BTreeMap::new();
         // A capture takes the table itself, and leaves its buffers to the replay.
-        for used in uses.clone().filter(|_| !self.is_capturing()) {
+        for used in uses().filter(|_| !self.is_capturing()) {
             if let Some(table) = used.table() {
                 let known = tables.entry(std::ptr::from_ref(table)).or_insert((table, used.access));
                 known.1 = known.1.max(used.access);
@@ -396,7 +396,7 @@ impl Stream {
         let members =
             held.iter().flat_map(|(slots, table, access)| slots.uses(table.element_bytes, *access));
         #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
-        self.submit(op, uses.map(|used| used).chain(members), work)
+        self.submit(op, uses().map(|used| used).chain(members), work)
     }
 }
 

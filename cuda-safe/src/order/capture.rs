@@ -105,13 +105,8 @@ pub(crate) fn if_capturing<R>(
 pub(super) fn with_capture<R>(
     work: impl FnOnce(&mut dyn Capture) -> CudaResult<R>,
 ) -> CudaResult<R> {
-    struct Lent(Option<Box<dyn Capture>>);
-    impl Drop for Lent {
-        fn drop(&mut self) {
-            CAPTURE.set(ManuallyDrop::new(self.0.take()));
-        }
-    }
-    match &mut Lent(take()).0 {
+    let mut lent = scopeguard::guard(take(), |capture| CAPTURE.set(ManuallyDrop::new(capture)));
+    match &mut *lent {
         Some(capture) => work(&mut **capture),
         None => {
             refuse!(NotPermitted, "cuda-safe can't be called from inside work that it captures")

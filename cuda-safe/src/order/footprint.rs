@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rangemap::RangeSet;
+
 use super::{Access, Resource, Use};
 use crate::context::{Context, RawEvent};
 use crate::error::CudaResult;
-use crate::runs::Runs;
 
 #[derive(Clone, Default)]
 pub(crate) struct Footprint {
-    held: Vec<(Arc<dyn Resource>, Access, Runs)>,
+    held: Vec<(Arc<dyn Resource>, Access, RangeSet<usize>)>,
     /// The place in `held` of each access to each resource, by the resource's address.
     places: HashMap<(usize, bool), usize>,
     /// Events from outside, which the work waits for each time.
@@ -35,7 +36,7 @@ impl Footprint {
     pub(crate) fn add(&mut self, used: Use<'_>) {
         let place = *self.places.entry(key(used.resource, used.access)).or_insert(self.held.len());
         if place == self.held.len() {
-            self.held.push((Arc::clone(used.resource), used.access, Runs::default()));
+            self.held.push((Arc::clone(used.resource), used.access, RangeSet::new()));
         }
         self.held[place].2.insert(used.addresses());
     }
@@ -46,7 +47,7 @@ impl Footprint {
         let runs = &mut self.held[place].2;
         runs.remove(used.addresses());
         kept.for_each(|addresses| runs.insert(addresses));
-        if runs.iter().next().is_none() {
+        if runs.is_empty() {
             self.places.remove(&key(used.resource, used.access));
             self.held.swap_remove(place);
             self.held
@@ -64,7 +65,7 @@ impl Footprint {
     }
 
     /// One use for each run of bytes.
-    pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+    pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'_>> {
         self.held.iter().flat_map(|(resource, access, runs)| {
             runs.iter().map(|run| Use {
                 is_stored: true,

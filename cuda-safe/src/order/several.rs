@@ -76,18 +76,12 @@ impl Part<'_, '_> {
 /// A capture takes one stream at a time. So each gets an empty step before the work, which has its
 /// edges, and one after, which later steps follow.
 fn capture<R>(parts: &[Part], work: impl FnOnce() -> R) -> CudaResult<R> {
-    struct StepsAfter<'a>(&'a [Part<'a, 'a>]);
-    impl Drop for StepsAfter<'_> {
-        fn drop(&mut self) {
-            for part in self.0 {
-                if part.submit(|| ()).is_err() {
-                    // The graph might lack an edge. A query makes the driver fail the capture.
-                    _ = part.queue.timeline.query();
-                }
-            }
+    parts.iter().try_for_each(|part| part.submit(|| ()))?;
+    scopeguard::defer! {
+        for part in parts.iter().filter(|part| part.submit(|| ()).is_err()) {
+            // The graph might lack an edge. A query makes the driver fail the capture.
+            _ = part.queue.timeline.query();
         }
     }
-    parts.iter().try_for_each(|part| part.submit(|| ()))?;
-    let _after = StepsAfter(parts);
     parts[0].submit(work)
 }

@@ -18,7 +18,7 @@ pub use lookup::driver_function;
 pub(crate) use poison::ensure_unpoisoned;
 #[cfg(feature = "nccl")]
 pub(crate) use poison::{before_each_result, set_poison};
-pub(crate) use wake::{LINGER, Signal};
+pub(crate) use wake::{End, LINGER, Signal};
 pub(crate) use workers::{DROPS, FREES, Job, WATCHES, Worker, in_callback};
 
 use crate::error::{CudaResult, call, refuse};
@@ -104,14 +104,11 @@ pub(crate) fn driver() -> CudaResult<&'static Driver> {
 
 #[cfg(unix)]
 fn watch_for_fork() {
-    type Hook = Option<extern "C" fn()>;
-    unsafe extern "C" {
-        safe fn pthread_atfork(prepare: Hook, parent: Hook, child: Hook) -> std::ffi::c_int;
-    }
     extern "C" fn in_child() {
         FORKED.store(true, Relaxed);
     }
-    pthread_atfork(None, None, Some(in_child));
+    // SAFETY: the hook only stores to an atomic, which the child of a fork may do.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
 }
 
 #[inline]

@@ -1,17 +1,17 @@
 //! Waking futures. A waker runs an executor's code, which may call the driver, and the driver's own
 //! thread may not. So that thread passes each future's end to one of ours.
 
+use std::pin::Pin;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Mutex};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use cuda_sys::CUresult;
+use futures_channel::oneshot;
 
 use super::workers::{Worker, contain};
-use crate::error::{CudaResult, check};
-use crate::util::lock;
+use crate::error::{CudaResult, check, refuse};
 
 /// How long the thread stays awake for a callback that is expected. It covers the wait for a short
 /// kernel, to which waking a second thread would add much. The thread yields meanwhile: spinning
@@ -24,57 +24,46 @@ enum Message {
     /// Word that a future is being waited for.
     Expect,
     /// A future's end.
-    Raise(Arc<Signal>, CUresult),
+    Raise(Signal, CUresult),
 }
 
-/// What a future shares with the thread that wakes it. Cloning, dropping or calling a waker runs the
-/// executor's code, so none of those happens under the lock.
-pub(crate) struct Signal(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    status: Option<CudaResult<()>>,
-    waker: Option<Waker>,
-}
+/// The right to end a future.
+pub(crate) struct Signal(oneshot::Sender<CudaResult<()>>);
 
 impl Signal {
-    pub(crate) fn new() -> CudaResult<Arc<Self>> {
-        WAKES.start().map(|()| Arc::new(Self(Mutex::default())))
+    pub(crate) fn new() -> CudaResult<(Self, End)> {
+        let (sender, receiver) = WAKES.start().map(|()| oneshot::channel())?;
+        Ok((Self(sender), End { receiver, status: Poll::Pending, is_awaited: false }))
     }
 
-    /// Has our thread set the status and call the waker. The driver's thread may call this.
-    pub(crate) fn raise(self: Arc<Self>, status: CUresult) {
+    /// Has our thread end the future. The driver's thread may call this.
+    pub(crate) fn raise(self, status: CUresult) {
         WAKES.send(Message::Raise(self, status));
     }
 
-    /// The status or, if there is none yet, a promise to call `waker` when there is.
-    pub(crate) fn poll(&self, waker: &Waker) -> Poll<CudaResult<()>> {
-        if let Some(status) = lock(&self.0).status.clone() {
-            return Poll::Ready(status);
+    /// Sets the status and calls the waker. The caller is a thread of ours, and holds no lock.
+    pub(crate) fn end(self, status: CudaResult<()>) {
+        contain("a waker", move || _ = self.0.send(status));
+    }
+}
+
+/// What a future polls. It keeps its status, so the future can be polled after its end.
+pub(crate) struct End {
+    receiver: oneshot::Receiver<CudaResult<()>>,
+    status: Poll<CudaResult<()>>,
+    is_awaited: bool,
+}
+
+impl End {
+    pub(crate) fn poll(&mut self, task: &mut Context<'_>) -> Poll<CudaResult<()>> {
+        if self.status.is_pending() {
+            let lost = |_| refuse!(IllegalState, "the thread that wakes futures has ended");
+            self.status = Pin::new(&mut self.receiver).poll(task).map(|s| s.unwrap_or_else(lost));
         }
-        let waker = waker.clone();
-        let mut state = lock(&self.0);
-        if let Some(status) = state.status.clone() {
-            return Poll::Ready(status);
-        }
-        let earlier = state.waker.replace(waker);
-        drop(state);
-        if earlier.is_none() {
+        if self.status.is_pending() && !mem::replace(&mut self.is_awaited, true) {
             WAKES.send(Message::Expect);
         }
-        Poll::Pending
-    }
-
-    pub(crate) fn drop_waker(&self) {
-        let waker = lock(&self.0).waker.take();
-        drop(waker);
-    }
-
-    /// Sets the status and calls the waker, on a thread of ours.
-    pub(crate) fn end(&self, status: CudaResult<()>) {
-        let ended = State { status: Some(status), waker: None };
-        let State { waker, .. } = mem::replace(&mut *lock(&self.0), ended);
-        contain("a waker", move || waker.into_iter().for_each(Waker::wake));
+        self.status.clone()
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{self, Poll};
 use std::{fmt, iter};
 
@@ -13,7 +12,7 @@ use super::{Event, Stream};
 use crate::context::Context;
 use crate::error::{CudaResult, call};
 use crate::order::{Op, Point, note_wait, refuse_in_capture};
-use crate::runtime::{Signal, ensure_unpoisoned, ensure_usable, is_forked};
+use crate::runtime::{End, Signal, ensure_unpoisoned, ensure_usable, is_forked};
 
 /// Resolves when some work has ended, or to an error if the GPU has faulted.
 ///
@@ -31,11 +30,12 @@ use crate::runtime::{Signal, ensure_unpoisoned, ensure_usable, is_forked};
 /// ```
 #[must_use = "it only tells of the work's end if it is awaited"]
 pub struct Completion {
-    signal: Arc<Signal>,
+    end: End,
     /// The last operation that it stands for, if that is known.
     last: Option<Point>,
-    /// An event's future has one. The driver calls back for a stream's.
-    ticket: Option<Ticket>,
+    /// An event's future has one. The driver calls back for a stream's. It is dropped after `end`, so
+    /// that it wakes nobody, and before `context`.
+    _ticket: Option<Ticket>,
     context: Context,
 }
 
@@ -45,22 +45,22 @@ impl Stream {
     #[doc(alias = "cuStreamAddCallback")]
     pub fn completion(&self) -> CudaResult<Completion> {
         unsafe extern "C" fn tell(_: CUstream, status: CUresult, signal: *mut c_void) {
-            // SAFETY: this is the count that was given up below, and the driver calls once.
-            unsafe { Arc::<Signal>::from_raw(signal.cast()) }.raise(status);
+            // SAFETY: this is the box that was given up below, and the driver calls once.
+            unsafe { Box::<Signal>::from_raw(signal.cast()) }.raise(status);
         }
         refuse_in_capture("a future")?;
-        let (last, signal) = (self.queue.last(), ensure_usable().and_then(|()| Signal::new())?);
+        let (last, (signal, end)) =
+            (self.queue.last(), ensure_usable().and_then(|()| Signal::new())?);
         self.submit(Op::Blocking, iter::empty(), |driver| {
-            let theirs = Arc::into_raw(Arc::clone(&signal));
-            let data = theirs.cast_mut().cast();
+            let theirs = Box::into_raw(Box::new(signal));
             // SAFETY: the stream is alive, and its turn shows that it isn't capturing. The callback
-            // takes the count over, unless the call fails and it is still ours.
+            // takes the box over, unless the call fails and it is still ours.
             unsafe {
-                call!(driver.cuStreamAddCallback(self.as_raw(), Some(tell), data, 0))
-                    .inspect_err(|_| drop(Arc::from_raw(theirs)))
+                call!(driver.cuStreamAddCallback(self.as_raw(), Some(tell), theirs.cast(), 0))
+                    .inspect_err(|_| drop(Box::from_raw(theirs)))
             }
         })?;
-        Ok(Completion { signal, last: Some(last), ticket: None, context: self.context.clone() })
+        Ok(Completion { end, last: Some(last), _ticket: None, context: self.context.clone() })
     }
 }
 
@@ -75,45 +75,36 @@ impl Event {
         refuse_in_capture("a future")?;
         ensure_usable()?;
         let ((setting, last), context) = (self.last_record(), self.context().clone());
-        let (signal, is_complete) = (Signal::new()?, setting.raw.is_complete()?);
+        let ((signal, end), is_complete) = (Signal::new()?, setting.raw.is_complete()?);
         let last = last.filter(|_| !setting.is_exposed());
         let ticket = match &last {
             _ if is_complete => {
                 signal.end(Ok(()));
                 None
             }
-            Some(point) => Some(Ticket::new(setting, point.clone(), Arc::clone(&signal))?),
+            Some(point) => Some(Ticket::new(setting, point.clone(), signal)?),
             // Only a stream's wait keeps what the event is now set to.
             None => {
                 let stream = Stream::new(&context)?;
                 return stream.wait(self).and_then(|()| stream.completion());
             }
         };
-        Ok(Completion { signal, last, ticket, context })
+        Ok(Completion { end, last, _ticket: ticket, context })
     }
 }
 
 impl Future for Completion {
     type Output = CudaResult<()>;
 
-    fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
         if is_forked() {
             return Poll::Ready(ensure_usable());
         }
-        self.signal.poll(task.waker()).map(|status| {
+        self.end.poll(task).map(|status| {
             note_wait();
             status.map(|()| self.last.iter().for_each(Point::saw_end))?;
             ensure_unpoisoned()
         })
-    }
-}
-
-impl Drop for Completion {
-    fn drop(&mut self) {
-        if !is_forked() {
-            self.ticket.iter().for_each(Ticket::cancel);
-            self.signal.drop_waker();
-        }
     }
 }
 

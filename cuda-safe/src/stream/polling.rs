@@ -2,6 +2,7 @@
 //! device's memory and serves one wait at a time. So a thread of ours asks about the events instead.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::event::Setting;
 use crate::error::CudaResult;
 use crate::order::{Pending, Point};
-use crate::runtime::{LINGER, Signal, Worker};
+use crate::runtime::{LINGER, Signal, Worker, is_forked};
 use crate::util::lock;
 
 /// The thread pauses for this fraction of the time since anything happened, within these limits.
@@ -23,13 +24,13 @@ static POLLS: Worker<()> = Worker::new("cuda-safe-poll", serve);
 /// Each is here only while its future lives, which keeps the context, and is asked under the lock.
 static AWAITED: Mutex<BTreeMap<Key, Awaited>> = Mutex::new(BTreeMap::new());
 
-/// The address of the stream's timeline, the operation's number, and the address of the signal.
+/// The address of the stream's timeline, the operation's number, and a serial number.
 type Key = (usize, u64, usize);
 
 struct Awaited {
     setting: Arc<Setting>,
     point: Point,
-    signal: Arc<Signal>,
+    signal: Signal,
 }
 
 /// A future's place among those that are asked about.
@@ -37,13 +38,10 @@ pub(super) struct Ticket(Key);
 
 impl Ticket {
     /// Has `signal` ended with the work before an event, which was recorded as `point`.
-    pub(super) fn new(
-        setting: Arc<Setting>,
-        point: Point,
-        signal: Arc<Signal>,
-    ) -> CudaResult<Self> {
+    pub(super) fn new(setting: Arc<Setting>, point: Point, signal: Signal) -> CudaResult<Self> {
+        static SERIAL: AtomicUsize = AtomicUsize::new(0);
         POLLS.start()?;
-        let key = (Arc::as_ptr(&point.lane).addr(), point.number, Arc::as_ptr(&signal).addr());
+        let key = (Arc::as_ptr(&point.lane).addr(), point.number, SERIAL.fetch_add(1, Relaxed));
         let mut all = lock(&AWAITED);
         let is_first = all.range((key.0, 0, 0)..=(key.0, key.1, usize::MAX)).next().is_none();
         all.insert(key, Awaited { setting, point, signal });
@@ -53,11 +51,14 @@ impl Ticket {
         }
         Ok(Self(key))
     }
+}
 
-    /// The future is being dropped.
-    pub(super) fn cancel(&self) {
-        let awaited = lock(&AWAITED).remove(&self.0);
-        drop(awaited);
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if !is_forked() {
+            let awaited = lock(&AWAITED).remove(&self.0);
+            drop(awaited);
+        }
     }
 }
 
@@ -81,8 +82,7 @@ fn round() -> bool {
             stream = key.0 + 1;
             continue;
         }
-        let signal = Arc::clone(&first.signal);
-        all.remove(&key);
+        let Some(signal) = all.remove(&key).map(|awaited| awaited.signal) else { continue };
         drop(all);
         signal.end(outcome.map(drop));
         any = true;

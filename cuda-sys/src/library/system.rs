@@ -14,25 +14,19 @@ pub(super) fn find(name: &str) -> Option<PathBuf> {
 
 #[cfg(target_os = "linux")]
 mod os {
-    use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+    use std::ffi::{CStr, OsStr, c_char, c_int};
     use std::os::unix::ffi::OsStrExt;
     use std::path::PathBuf;
     use std::ptr;
 
-    use libloading::os::unix::{Library, RTLD_LAZY};
-
-    const RTLD_NOLOAD: c_int = 4;
-    const RTLD_DI_LINKMAP: c_int = 2;
+    use libc::{RTLD_DI_LINKMAP, RTLD_LAZY, RTLD_NOLOAD, dlinfo};
+    use libloading::os::unix::Library;
 
     /// The start of `struct link_map`.
     #[repr(C)]
     struct LinkMap {
         _address: usize,
         name: *const c_char,
-    }
-
-    unsafe extern "C" {
-        fn dlinfo(handle: *mut c_void, request: c_int, answer: *mut c_void) -> c_int;
     }
 
     pub(super) fn loaded(name: &str) -> Option<PathBuf> {

@@ -164,13 +164,10 @@ pub fn thread() -> u64 {
 pub fn watch_for_forks() {
     #[cfg(unix)]
     {
-        type Handler = Option<extern "C" fn()>;
-        unsafe extern "C" {
-            safe fn pthread_atfork(prepare: Handler, parent: Handler, child: Handler) -> i32;
-        }
         extern "C" fn in_child() {
             FORKED.store(STATE.try_lock().map_or(true, |state| state.initialised), Relaxed);
         }
-        pthread_atfork(None, None, Some(in_child));
+        // SAFETY: the hook neither blocks nor allocates.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
 }

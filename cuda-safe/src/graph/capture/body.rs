@@ -3,7 +3,9 @@
 //! The condition's node is ordered with every other step, so the work in it needs no edges.
 
 use std::any::Any;
-use std::{mem, ptr};
+use std::ptr;
+
+use scopeguard::ScopeGuard;
 
 use super::{RELAXED, State, Step, append, position};
 use crate::error::{CudaError, CudaResult, ErrorCode, call, refuse};
@@ -35,24 +37,20 @@ pub(in crate::graph) fn conditional(
     condition: &Condition,
     work: impl FnOnce(&Stream) -> CudaResult<()>,
 ) -> CudaResult<()> {
-    /// Fails the capture unless it is forgotten, since the graph would have half of the condition.
-    struct Unfinished(usize);
-    impl Drop for Unfinished {
-        fn drop(&mut self) {
-            let error =
-                CudaError::new(ErrorCode::StreamCaptureInvalidated, "a condition's body failed");
-            _ = with_state(|state| {
-                state.broken.get_or_insert(error);
-                state.end_bodies(self.0)
-            });
-        }
-    }
     let inside = Stream::new(stream.context())?;
     // SAFETY: the graph is this thread's capture.
     let handle = stream.submit(Op::Plain, [].into_iter(), |driver| unsafe {
         condition.new_handle(driver, position(driver, stream)?.0)
     })?;
-    let unfinished = Unfinished(with_state(|state| Ok(state.bodies.len()))?);
+    // An early end fails the capture, since the graph would have half of the condition.
+    let depth = scopeguard::guard(with_state(|state| Ok(state.bodies.len()))?, |depth| {
+        let error =
+            CudaError::new(ErrorCode::StreamCaptureInvalidated, "a condition's body failed");
+        _ = with_state(|state| {
+            state.broken.get_or_insert(error);
+            state.end_bodies(depth)
+        });
+    });
     condition.set(stream, handle)?;
     with_state(|state| {
         let mut body = ptr::null_mut();
@@ -84,8 +82,8 @@ pub(in crate::graph) fn conditional(
     if condition.is_loop() {
         condition.set(&inside, handle)?;
     }
-    with_state(|state| state.end_bodies(unfinished.0))?;
-    mem::forget(unfinished);
+    with_state(|state| state.end_bodies(*depth))?;
+    ScopeGuard::into_inner(depth);
     Ok(())
 }
 

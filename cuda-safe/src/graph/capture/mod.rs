@@ -105,14 +105,6 @@ impl State {
         (uses, claims, after): (&[Use<'_>], Vec<Claim>, Option<Step>),
         work: &mut dyn FnMut(&Driver) -> CudaResult<()>,
     ) -> CudaResult<Step> {
-        /// Sets the mark however the work ends.
-        struct After<'a>(&'a mut State, &'a Driver, Step);
-        impl Drop for After<'_> {
-            fn drop(&mut self) {
-                let set = self.0.set_mark(self.1, self.2);
-                self.0.broken = self.0.broken.take().or(set.err());
-            }
-        }
         let (context, driver) = (stream.context(), stream.context().raw().enter_relaxed()?);
         uses.iter()
             .filter(|used| !self.arena.has(used))
@@ -134,7 +126,10 @@ impl State {
         let green = stream.queue.green.iter().map(|green| Use::whole(green, Access::Read));
         green.for_each(|used| self.footprint.add(used));
         self.note(uses, &claims, step);
-        let _after = After(self, &driver, step);
+        scopeguard::defer! {
+            let set = self.set_mark(&driver, step);
+            self.broken = self.broken.take().or(set.err());
+        }
         let _alone = stream.queue.alone();
         work(&driver).map(|()| step)
     }

@@ -23,6 +23,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use etcetera::{BaseStrategy, choose_base_strategy};
+
 pub use source::CudaSource;
 
 use super::{Image, JitOptions, Linked, Linker, Module};
@@ -80,14 +82,9 @@ impl PtxCache {
     /// The cache in `cuda-safe` in the user's cache folder. If `CUDA_SAFE_CACHE` is set, it names
     /// another folder, or is `off`.
     pub fn new() -> Self {
-        let variable =
-            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let users = match cfg!(windows) {
-            true => variable("LOCALAPPDATA"),
-            false => (variable("XDG_CACHE_HOME").filter(|folder| folder.is_absolute()))
-                .or_else(|| Some(variable("HOME")?.join(".cache"))),
-        };
-        match variable("CUDA_SAFE_CACHE").or_else(|| Some(users?.join("cuda-safe"))) {
+        let chosen = env::var_os("CUDA_SAFE_CACHE").filter(|value| !value.is_empty());
+        let default = || Some(choose_base_strategy().ok()?.cache_dir().join("cuda-safe"));
+        match chosen.map(PathBuf::from).or_else(default) {
             Some(folder) if folder.as_os_str() != "off" => Self::in_folder(folder),
             _ => Self::disabled(),
         }

@@ -1,10 +1,11 @@
 //! The folder of entries. It takes no locks: a file appears whole, by a rename, or not at all.
 
 use std::fs::{self, DirBuilder, File, Metadata};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+use tempfile::NamedTempFile;
 
 use super::entry::{self, Key};
 
@@ -44,21 +45,16 @@ impl Store {
         if bytes.len() as u64 > self.max_bytes {
             return Err(io::Error::other("the code is larger than the whole cache may be"));
         }
-        let (mut folder, mut file) = (DirBuilder::new(), File::options());
+        let mut folder = DirBuilder::new();
         #[cfg(unix)]
-        {
-            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-            std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-        }
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         folder.recursive(true).create(&self.folder)?;
         self.check_folder()?;
-        let unique = RandomState::new().hash_one(std::process::id());
-        let draft = self.folder.join(format!("{key}.{unique:x}"));
+        // A draft is private, and its name starts with the key, so `shrink_to` counts it.
+        let mut draft = NamedTempFile::with_prefix_in(format!("{key}."), &self.folder)?;
         // There is no sync: what a crash cuts short fails its checksum.
-        let written = file.write(true).create_new(true).open(&draft)?.write_all(&bytes);
-        written
-            .and_then(|()| fs::rename(&draft, self.folder.join(key.to_string())))
-            .inspect_err(|_| _ = fs::remove_file(&draft))?;
+        draft.write_all(&bytes)?;
+        draft.persist(self.folder.join(key.to_string()))?;
         self.shrink_to(self.max_bytes)
     }
 
@@ -102,10 +98,8 @@ impl Store {
 #[cfg(unix)]
 fn is_private(metadata: &Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
-    unsafe extern "C" {
-        safe fn geteuid() -> u32;
-    }
-    metadata.uid() == geteuid() && metadata.mode() & 0o022 == 0
+    // SAFETY: the call has no preconditions.
+    metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0
 }
 
 /// Here a folder inherits who may use it, and the default one is in the user's profile.

@@ -5,11 +5,12 @@ use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rangemap::RangeSet;
+
 use super::bank::{Account, Withdrawal};
 use crate::context::{Context, Cost, Patience, Release};
 use crate::error::{CudaResult, call};
 use crate::order::{Access, Op, Pending, Record, Resource, Use};
-use crate::runs::Runs;
 use crate::stream::Stream;
 use crate::vmm::grants::Grants;
 use crate::vmm::physical::{Physical, PhysicalOptions};
@@ -42,7 +43,7 @@ pub(super) struct Piece {
 struct Step {
     pieces: BTreeMap<usize, Piece>,
     /// The bytes that were not this space's before.
-    foreign: Runs,
+    foreign: RangeSet<usize>,
 }
 
 impl Backing {
@@ -160,9 +161,7 @@ impl Backing {
 
     /// Lets go of the handles that start within `range`, once their `uses` have ended.
     pub(super) fn remove(&mut self, range: Range<usize>, uses: impl FnOnce() -> Pending) {
-        // `collect` would compile a sort for what is in order already.
-        let mut pieces = BTreeMap::new();
-        pieces.extend(self.live.extract_if(range, |_, _| true));
+        let pieces: BTreeMap<_, _> = self.live.extract_if(range, |_, _| true).collect();
         let bytes = pieces.values().map(|piece| piece.physical.bytes).sum();
         self.bytes -= bytes;
         if bytes > 0 {

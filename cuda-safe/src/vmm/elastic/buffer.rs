@@ -148,7 +148,7 @@ impl<T: Pod> VirtualBuffer<T> {
     /// A function that gives its size in bytes, whenever it is called.
     pub(crate) fn bytes_now(&self) -> impl Fn() -> usize + Send + Sync + use<T> {
         let space = Arc::clone(&self.owner.space);
-        move || lock(&space.usable).iter().next().map_or(0, |all| all.end)
+        move || lock(&space.usable).first().map_or(0, |all| all.end)
     }
 
     /// The bytes that should have memory, which is also told to the thread.

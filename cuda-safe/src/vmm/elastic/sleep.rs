@@ -4,12 +4,13 @@ use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rangemap::RangeSet;
+
 use super::space::Owner;
 use crate::context::Patience;
 use crate::error::CudaResult;
 use crate::memory::{Buffer, ViewMut, named::copy_htod};
 use crate::order::{Access, Effort, Resource, Use, refuse_in_capture};
-use crate::runs::Runs;
 use crate::runtime::ensure_usable;
 use crate::util::lock;
 
@@ -25,7 +26,7 @@ pub enum Sleep {
 
 /// What a sleeping space needs in order to wake.
 pub(super) struct Slumber {
-    usable: Runs,
+    usable: RangeSet<usize>,
     /// The bytes of each run, if they were parked.
     parked: Vec<Vec<u8>>,
 }
@@ -39,7 +40,7 @@ impl Owner {
         }
         // Replays are refused from here on, so nothing writes the memory after it has been read.
         let (space, usable) = (&*self.space, mem::take(&mut *lock(&self.space.usable)));
-        let parked = (usable.iter().filter(|_| contents == Sleep::Park))
+        let parked = (usable.iter().cloned().filter(|_| contents == Sleep::Park))
             .map(|run| self.view::<u8>(run)?.to_vec())
             .collect::<CudaResult<_>>()
             .and_then(|parked| Use::whole(&self.resource, Access::Write).wait().map(|()| parked));
@@ -62,9 +63,9 @@ impl Owner {
         // Nothing is usable yet, and the caller has lent no view: only we can queue work.
         space.asleep.store(false, SeqCst);
         let pages = |run: Range<usize>| run.start..run.end.next_multiple_of(page);
-        (usable.iter().try_for_each(|run| self.back(Patience::MayWait, |_| pages(run))))
+        (usable.iter().cloned().try_for_each(|run| self.back(Patience::MayWait, |_| pages(run))))
             .and_then(|()| {
-                usable.iter().zip(&*parked).try_for_each(|(run, bytes)| {
+                usable.iter().cloned().zip(&*parked).try_for_each(|(run, bytes)| {
                     copy_htod(&mut ViewMut::new(self.view(run)?), bytes)
                 })
             })

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
+use rangemap::RangeSet;
 
 use super::backing::{Backing, largest_handle};
 use super::bank::Account;
@@ -15,7 +16,6 @@ use crate::device::Device;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{Span, View};
 use crate::order::{Located, Record, Resource, Use, refuse_in_capture};
-use crate::runs::Runs;
 use crate::runtime::{ensure_usable, when_allowed};
 use crate::util::lock;
 use crate::vmm::grants::Grants;
@@ -35,7 +35,7 @@ pub(super) struct Space {
     /// The size of its handles, as of the last change that is complete.
     physical: AtomicUsize,
     /// The bytes that replays may use. Only the owner changes them.
-    pub(super) usable: Mutex<Runs>,
+    pub(super) usable: Mutex<RangeSet<usize>>,
     pub(super) asleep: AtomicBool,
 }
 
@@ -184,7 +184,7 @@ impl Space {
     pub(super) fn ensure_backed(&self, address: CUdeviceptr, bytes: usize) -> CudaResult<()> {
         let start = (address - self.address()) as usize;
         let usable = lock(&self.usable);
-        if let Some(hole) = usable.hole(&(start..start + bytes)) {
+        if let Some(Range { start: hole, .. }) = usable.gaps(&(start..start + bytes)).next() {
             let (base, has) = (self.address(), usable.iter().map(|run| run.len()).sum::<usize>());
             refuse!(
                 NotMapped,

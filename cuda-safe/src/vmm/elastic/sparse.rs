@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys::CUdeviceptr;
+use rangemap::RangeSet;
 
 use super::bank::{Account, Bank};
 use super::sleep::{Sleep, Slumber};
@@ -16,7 +17,6 @@ use crate::device::Device;
 use crate::error::{CudaResult, refuse};
 use crate::memory::{View, ViewMut};
 use crate::order::{Resource, Use};
-use crate::runs::Runs;
 use crate::runtime::ensure_usable;
 use crate::util::lock;
 use crate::vmm::{MemoryAccess, some_pages, whole_pages};
@@ -86,7 +86,7 @@ impl VirtualMemoryPool {
     /// GPU, unless memory has run out. After an error none of them has any.
     pub fn back(&mut self, offset: usize, size: usize) -> CudaResult<()> {
         let (range, usable) = (self.pages(offset, size)?, &self.owner.space.usable);
-        if let Some(mapped) = lock(usable).overlap(&range) {
+        if let Some(mapped) = lock(usable).overlapping(&range).next() {
             refuse!(AlreadyMapped, "{size} bytes at {offset} overlap the mapped bytes {mapped:?}");
         }
         self.owner.back(Patience::MayWait, |_| range.clone())?;
@@ -110,7 +110,7 @@ impl VirtualMemoryPool {
 
     /// The bytes that have memory, as the fewest ranges, in order.
     pub fn mapped_ranges(&self) -> Vec<Range<usize>> {
-        lock(&self.owner.space.usable).iter().collect()
+        lock(&self.owner.space.usable).iter().cloned().collect()
     }
 
     /// A view of bytes that all have memory.
@@ -128,10 +128,10 @@ impl VirtualMemoryPool {
         &mut self,
         parts: [(usize, usize); N],
     ) -> CudaResult<[ViewMut<'_, T>; N]> {
-        let (mut taken, mut views) = (Runs::default(), Vec::with_capacity(N));
+        let (mut taken, mut views) = (RangeSet::new(), Vec::with_capacity(N));
         for (offset, size) in parts {
             let range = self.mapped(offset, size)?;
-            if let Some(other) = taken.overlap(&range) {
+            if let Some(other) = taken.overlapping(&range).next() {
                 refuse!(InvalidValue, "{size} bytes at {offset} overlap the views of {other:?}");
             }
             taken.insert(range.clone());

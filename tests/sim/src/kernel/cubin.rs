@@ -1,27 +1,16 @@
 //! Reads what a real cubin declares: its kernels and its variables. The machine code is not run.
 
-use std::collections::BTreeMap;
-use std::ffi::CStr;
 use std::ops::Range;
 use std::slice;
 
 use cuda_sys::CUresult;
+use object::elf::{FileHeader64, STT_FUNC};
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
 
 use super::ptx::{Entry, Ptx, Variable};
 use crate::device::{MAX_THREADS, SM};
 use crate::status::*;
-
-const HEADER_BYTES: usize = 64;
-const SYMBOL_TABLE: usize = 2;
-
-/// A section's header. Its content may be absent from the file, as shared memory's is.
-struct Section {
-    name: usize,
-    kind: usize,
-    start: usize,
-    len: usize,
-    link: usize,
-}
 
 /// The cubin at `image`, to the end of its tables, which compilers put after its sections.
 ///
@@ -30,11 +19,12 @@ struct Section {
 /// `image` is a whole 64-bit ELF file.
 pub(super) unsafe fn bytes<'a>(image: *const u8) -> &'a [u8] {
     // SAFETY: such a file starts with its header.
-    let header = unsafe { slice::from_raw_parts(image, HEADER_BYTES) };
-    let field = |at, len| number(header, at, len).unwrap_or_default();
-    let end = |offset, size| field(offset, 8) + field(size, 2) * field(size + 2, 2);
+    let header = unsafe { image.cast::<FileHeader64<LE>>().read_unaligned() };
+    let end = |start: u64, size: u16, count: u16| start as usize + size as usize * count as usize;
+    let segments = end(header.e_phoff(LE), header.e_phentsize(LE), header.e_phnum(LE));
+    let sections = end(header.e_shoff(LE), header.e_shentsize(LE), header.e_shnum(LE));
     // SAFETY: it has the tables that its header tells of.
-    unsafe { slice::from_raw_parts(image, end(0x20, 0x36).max(end(0x28, 0x3a)).max(HEADER_BYTES)) }
+    unsafe { slice::from_raw_parts(image, segments.max(sections).max(size_of_val(&header))) }
 }
 
 pub(super) fn scan(cubin: &[u8]) -> Status<Ptx> {
@@ -48,43 +38,31 @@ pub(super) fn scan(cubin: &[u8]) -> Status<Ptx> {
 }
 
 fn declarations(cubin: &[u8]) -> Option<Ptx> {
-    let table = cubin.get(number(cubin, 0x28, 8)?..)?.chunks(64).take(number(cubin, 0x3c, 2)?);
-    let section = |header: &[u8]| {
-        let [name, kind, start, len, link] =
-            [(0, 4), (4, 4), (24, 8), (32, 8), (40, 4)].map(|(at, len)| number(header, at, len));
-        Some(Section { name: name?, kind: kind?, start: start?, len: len?, link: link? })
-    };
-    let sections = table.map(section).collect::<Option<Vec<_>>>()?;
-    let content = |section: &Section| cubin.get(section.start..)?.get(..section.len);
-    let text = |table: usize, at: usize| {
-        CStr::from_bytes_until_nul(content(sections.get(table)?)?.get(at..)?).ok()?.to_str().ok()
-    };
-    let section_name = |section: &Section| text(number(cubin, 0x3e, 2)?, section.name);
-    let named = sections.iter().map(|section| Some((section_name(section)?, section)));
-    let named = named.collect::<Option<BTreeMap<_, _>>>()?;
-
-    let mut all = Ptx::default();
+    /// NVIDIA's flag for a function that the host can launch.
+    const ENTRY: u8 = 0x10;
+    let (file, mut all) = (ElfFile64::<LE>::parse(cubin).ok()?, Ptx::default());
     // The architecture moved up a byte in version 8 of the format.
-    all.target = number(cubin, 0x30 + usize::from(number(cubin, 8, 1)? >= 8), 1)? as u32;
-    let symbols = sections.iter().find(|section| section.kind == SYMBOL_TABLE)?;
-    for symbol in content(symbols)?.chunks_exact(24) {
-        let name = text(symbols.link, number(symbol, 0, 4)?)?;
-        let (start, len) = (number(symbol, 8, 8)?, number(symbol, 16, 8)?);
-        let Some(home) = sections.get(number(symbol, 6, 2)?) else { continue };
-        let initial = match section_name(home)? {
-            _ if symbol[4] & 0xf == 2 && symbol[5] & 0x10 != 0 => {
-                let of_kernel = |kind| named.get(&*format!(".nv.{kind}.{name}"));
+    let (header, flags) = (file.elf_header(), file.elf_header().e_flags(LE).0.to_le_bytes());
+    all.target = flags[usize::from(header.e_ident.abi_version >= 8)].into();
+    for symbol in file.symbols() {
+        let (name, raw) = (symbol.name().ok()?, symbol.elf_symbol());
+        let (start, len) = (symbol.address() as usize, symbol.size() as usize);
+        let Some(home) = symbol.section_index() else { continue };
+        let home = file.section_by_index(home).ok()?;
+        let initial = match home.name().ok()? {
+            _ if raw.st_type() == STT_FUNC && raw.st_other.0 & ENTRY != 0 => {
+                let of_kernel = |kind| file.section_by_name(&format!(".nv.{kind}.{name}"));
                 // This architecture's code counts the kilobyte that the system keeps in each block.
-                let shared_bytes = of_kernel("shared").map_or(0, |s| s.len.saturating_sub(1024));
-                all.entries.push(entry(name, content(of_kernel("info")?)?, shared_bytes)?);
+                let shared = of_kernel("shared").map_or(0, |s| s.size().saturating_sub(1024));
+                all.entries.push(entry(name, of_kernel("info")?.data().ok()?, shared as usize)?);
                 continue;
             }
             _ if len == 0 => continue,
             ".nv.global" => &[],
-            ".nv.global.init" => content(home)?.get(start..)?.get(..len)?,
+            ".nv.global.init" => home.data().ok()?.get(start..)?.get(..len)?,
             ".nv.constant3" => {
                 all.constant_bytes += len;
-                content(home)?.get(start..)?.get(..len)?
+                home.data().ok()?.get(start..)?.get(..len)?
             }
             _ => continue,
         };

@@ -56,16 +56,15 @@ impl State {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::ffi::c_char;
     use std::fs::File;
     use std::io::{self, Write};
     use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd};
     use std::os::unix::fs::{FileExt, MetadataExt};
 
     use cuda_sys::CUresult;
+    use memmap2::MmapOptions;
 
     use crate::memory::backing::Backing;
-    use crate::memory::backing::linux::Mapping;
     use crate::memory::physical::Physical;
     use crate::memory::{Block, Bytes};
     use crate::state::{Id, State};
@@ -73,25 +72,20 @@ mod linux {
 
     const SIGNATURE: u64 = u64::from_ne_bytes(*b"cuda-sim");
     const HOST: u64 = u64::MAX;
-    const CLOSE_ON_EXEC: u32 = 1;
-
-    unsafe extern "C" {
-        fn memfd_create(name: *const c_char, flags: u32) -> i32;
-    }
 
     fn system(_: io::Error) -> CUresult {
         CUresult::CUDA_ERROR_OPERATING_SYSTEM
     }
 
     fn map(file: &File, len: usize) -> Status<Bytes> {
-        let mapping = Mapping::new(len, Some(file)).ok_or(OUT_OF_MEMORY)?;
+        let mapping = MmapOptions::new().len(len).map_raw(file).map_err(|_| OUT_OF_MEMORY)?;
         Ok(Bytes::over(Backing::Mapped(mapping), len))
     }
 
     fn save(bytes: &mut Bytes, device: Option<usize>) -> io::Result<File> {
         // SAFETY: the name is a C string, and a new descriptor has no other owner.
         let mut file = unsafe {
-            match memfd_create(c"cuda-safe-sim".as_ptr(), CLOSE_ON_EXEC) {
+            match libc::memfd_create(c"cuda-safe-sim".as_ptr(), libc::MFD_CLOEXEC) {
                 -1 => return Err(io::Error::last_os_error()),
                 descriptor => File::from_raw_fd(descriptor),
             }

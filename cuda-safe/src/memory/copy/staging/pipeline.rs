@@ -136,7 +136,8 @@ impl Ring<'_> {
         has_helpers: bool,
         queue: &GpuStep<'_>,
     ) -> CudaResult<()> {
-        let _stop = Stop { ring: self, only_in_a_panic: false };
+        // The other threads would else wait for this one.
+        scopeguard::defer!(self.is_stopped.store(true, Relaxed));
         let (count, ring_len, awaited) = (self.pieces.len(), self.handled.len(), self.awaited());
         let (mut events, mut queued, mut idle) = (Vec::<RawEvent>::new(), 0, Idle::default());
         while !self.is_stopped.load(Relaxed) && queued.min(self.taken.load(Relaxed)) < count {
@@ -192,7 +193,8 @@ impl Ring<'_> {
 
     /// A helper's part. It says whether any piece is left.
     fn help(&self, may_go_on: &dyn Fn() -> bool) -> bool {
-        let (_stop, mut idle) = (Stop { ring: self, only_in_a_panic: true }, Idle::default());
+        scopeguard::defer_on_unwind!(self.is_stopped.store(true, Relaxed));
+        let mut idle = Idle::default();
         let has_more =
             || !self.is_stopped.load(Relaxed) && self.taken.load(Relaxed) < self.pieces.len();
         while has_more() && may_go_on() {
@@ -222,20 +224,6 @@ impl Ring<'_> {
 
     fn slot(&self, piece: usize) -> *mut u8 {
         self.slots.at(piece % self.handled.len() * self.piece_bytes)
-    }
-}
-
-/// Its drop stops the other threads, which would else wait for this one.
-struct Stop<'a> {
-    ring: &'a Ring<'a>,
-    only_in_a_panic: bool,
-}
-
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        if !self.only_in_a_panic || thread::panicking() {
-            self.ring.is_stopped.store(true, Relaxed);
-        }
     }
 }
 
