@@ -33,6 +33,14 @@ pub enum DriverLoadError {
     },
     /// NVIDIA has no driver for this operating system.
     UnsupportedPlatform,
+    /// `CUDA_SAFE_DRIVER` names one library, and the feature `link` has tied the program to another.
+    #[non_exhaustive]
+    Linked {
+        /// The variable's value.
+        path: PathBuf,
+        /// The library that the program was started with.
+        linked: PathBuf,
+    },
 }
 
 impl fmt::Display for DriverLoadError {
@@ -52,6 +60,14 @@ impl fmt::Display for DriverLoadError {
                 path.display(),
                 version / 1000,
                 version % 1000 / 10
+            ),
+            Self::Linked { path, linked } => write!(
+                f,
+                "CUDA_SAFE_DRIVER names {}, but this program is linked to {}, since one of its crates \
+                 turns on cuda-safe's feature `link`. Unset the variable, or make the system's loader \
+                 choose that library, as by LD_PRELOAD",
+                path.display(),
+                linked.display()
             ),
             Self::UnsupportedPlatform => {
                 write!(

@@ -8,6 +8,7 @@ use std::{env, mem};
 
 use libloading::Library;
 
+use crate::library::loaded;
 use crate::{Attempt, CUresult, Driver, DriverLoadError};
 
 const OLDEST: i32 = 11020;
@@ -53,7 +54,8 @@ pub unsafe fn install(table: Driver) -> bool {
 /// and `libcuda.so` by the system's rules, then `libcuda.so.1` in each folder of
 /// `LD_LIBRARY_PATH`, and in those of WSL, containers and distributions; on Windows, `nvcuda.dll`.
 /// The toolkit's stub is passed over. With the feature `link` there is no search: the library
-/// that the program was linked to is used.
+/// that the program was linked to is used, and a variable that names another is
+/// [an error](DriverLoadError::Linked).
 pub fn load() -> Result<Driver, DriverLoadError> {
     if cfg!(target_vendor = "apple") {
         return Err(DriverLoadError::UnsupportedPlatform);
@@ -63,6 +65,13 @@ pub fn load() -> Result<Driver, DriverLoadError> {
     let name = PathBuf::from(if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" });
     let chosen = env::var_os("CUDA_SAFE_DRIVER").filter(|path| !path.is_empty());
     search(match chosen {
+        // A second driver would give handles that mean nothing to those who call the linked one.
+        Some(path) if cfg!(feature = "link") && loaded(&path) != loaded(&name) => {
+            return Err(DriverLoadError::Linked {
+                path: path.into(),
+                linked: loaded(&name).unwrap_or(name),
+            });
+        }
         // Opening a library by the name that it is already loaded under gives that library.
         _ if cfg!(feature = "link") => vec![name],
         Some(path) => vec![path.into()],

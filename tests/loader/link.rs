@@ -10,7 +10,10 @@ use crate::support::outcome::{Ignored, Outcome};
 
 const PROGRAM: &str = r#"fn main() {
     let mut version = 0;
-    unsafe { cuda_sys::driver().unwrap().cuDriverGetVersion(&mut version) };
+    match cuda_sys::driver() {
+        Ok(driver) => _ = unsafe { driver.cuDriverGetVersion(&mut version) },
+        Err(error) => return print!("{error}"),
+    }
     print!("{version}");
 }"#;
 
@@ -40,11 +43,10 @@ fn build() -> Outcome<PathBuf> {
     Ok(project.join("target/debug/linked"))
 }
 
-pub fn a_linked_program_needs_the_driver_to_start_and_uses_no_other() -> Outcome {
+pub fn a_linked_program_needs_the_driver_to_start_and_refuses_another() -> Outcome {
     let mut root = Root::new()?;
     let program = build()?;
     mock::driver(&root.path("chosen.so"), 12020);
-    root.set("CUDA_SAFE_DRIVER", root.path("chosen.so"));
 
     let output = root.command(&program).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
@@ -53,7 +55,20 @@ pub fn a_linked_program_needs_the_driver_to_start_and_uses_no_other() -> Outcome
     // It lacks nearly every function, as an old driver lacks some.
     mock::driver(&root.path("listed/libcuda.so.1"), 12010);
     root.list(&["listed"]);
-    let output = root.command(&program).output().unwrap();
-    assert_eq!(output.stdout, b"12010", "{}", String::from_utf8_lossy(&output.stderr));
+    let run =
+        |root: &Root| String::from_utf8(root.command(&program).output().unwrap().stdout).unwrap();
+    assert_eq!(run(&root), "12010");
+
+    root.set("CUDA_SAFE_DRIVER", root.path("listed/../listed/libcuda.so.1"));
+    assert_eq!(run(&root), "12010");
+
+    root.set("CUDA_SAFE_DRIVER", root.path("chosen.so"));
+    let said = run(&root);
+    for word in ["CUDA_SAFE_DRIVER", "chosen.so", "listed/libcuda.so.1", "`link`", "LD_PRELOAD"] {
+        assert!(said.contains(word), "{word:?} is not in: {said}");
+    }
+
+    root.set("LD_PRELOAD", root.path("chosen.so"));
+    assert_eq!(run(&root), "12020");
     Ok(())
 }

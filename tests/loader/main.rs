@@ -29,7 +29,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut trials = support::outcome::trials![
-        link::a_linked_program_needs_the_driver_to_start_and_uses_no_other,
+        link::a_linked_program_needs_the_driver_to_start_and_refuses_another,
     ];
     trials.extend(cases.into_iter().map(Case::trial));
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()

@@ -17,6 +17,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use self::needs::Needs;
+pub(crate) use self::system::loaded;
 use crate::Attempt;
 use crate::load_error::lines;
 

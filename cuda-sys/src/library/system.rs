@@ -1,15 +1,16 @@
 //! Asks the system's loader which file a library's name stands for.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 /// The file that the process has loaded under this name. It loads nothing.
-pub(super) fn loaded(name: &str) -> Option<PathBuf> {
-    std::path::absolute(os::loaded(name)?).ok()
+pub(crate) fn loaded(name: impl AsRef<OsStr>) -> Option<PathBuf> {
+    std::path::absolute(os::loaded(name.as_ref())?).ok()
 }
 
 /// The file that the loader finds for this name. The loader only tells by opening the file.
 pub(super) fn find(name: &str) -> Option<PathBuf> {
-    std::path::absolute(os::find(name)?).ok()
+    std::path::absolute(os::find(name.as_ref())?).ok()
 }
 
 #[cfg(target_os = "linux")]
@@ -29,15 +30,15 @@ mod os {
         name: *const c_char,
     }
 
-    pub(super) fn loaded(name: &str) -> Option<PathBuf> {
+    pub(super) fn loaded(name: &OsStr) -> Option<PathBuf> {
         path(name, RTLD_LAZY | RTLD_NOLOAD)
     }
 
-    pub(super) fn find(name: &str) -> Option<PathBuf> {
+    pub(super) fn find(name: &OsStr) -> Option<PathBuf> {
         path(name, RTLD_LAZY)
     }
 
-    fn path(name: &str, flags: c_int) -> Option<PathBuf> {
+    fn path(name: &OsStr, flags: c_int) -> Option<PathBuf> {
         // SAFETY: the initialisers of NVIDIA's libraries have no preconditions.
         let handle = unsafe { Library::open(Some(name), flags) }.ok()?.into_raw();
         // SAFETY: the handle was just given up by its owner.
@@ -55,7 +56,7 @@ mod os {
 
 #[cfg(windows)]
 mod os {
-    use std::ffi::OsString;
+    use std::ffi::{OsStr, OsString};
     use std::os::windows::ffi::OsStringExt;
     use std::path::PathBuf;
 
@@ -66,12 +67,12 @@ mod os {
         fn GetModuleFileNameW(module: isize, path: *mut u16, capacity: u32) -> u32;
     }
 
-    pub(super) fn loaded(name: &str) -> Option<PathBuf> {
+    pub(super) fn loaded(name: &OsStr) -> Option<PathBuf> {
         path(Library::open_already_loaded(name).ok()?)
     }
 
     /// The flag leaves out the working directory, where anyone may have put a file.
-    pub(super) fn find(name: &str) -> Option<PathBuf> {
+    pub(super) fn find(name: &OsStr) -> Option<PathBuf> {
         // SAFETY: the initialisers of NVIDIA's libraries have no preconditions.
         path(unsafe { Library::load_with_flags(name, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS) }.ok()?)
     }
@@ -92,7 +93,7 @@ mod os {
 mod os {
     pub(super) use loaded as find;
 
-    pub(super) fn loaded(_: &str) -> Option<std::path::PathBuf> {
+    pub(super) fn loaded(_: &std::ffi::OsStr) -> Option<std::path::PathBuf> {
         None
     }
 }
