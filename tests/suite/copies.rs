@@ -72,7 +72,7 @@ fn unequal_lengths_give_both_and_write_nothing() -> Outcome {
     fails(
         copy_dtod_region_async(&mut long, 5, &short, 0, usize::MAX, &rig.a),
         invalid,
-        &["from 5"],
+        &["from offset 5"],
     );
     assert_eq!((short.to_vec()?, long.to_vec()?, host), (vec![1; 17], vec![2; 23], [3; 23]));
     Ok(())

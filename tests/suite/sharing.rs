@@ -209,7 +209,7 @@ fn a_child_reads_and_writes_by_a_legacy_handle() -> Outcome {
         };
         let all = import(handle, 0, MIB / 2)?.to_vec()?;
         assert!(all[..4] == [5; 4] && all[4..].iter().all(|&word| word == 0));
-        fails(import(handle, 4, MIB / 2), invalid, &["has 2097152 bytes", "from byte 4"]);
+        fails(import(handle, 4, MIB / 2), invalid, &["has 2097152 bytes", "at offset 4"]);
         fails(import(handle, 2, 1), invalid, &["aligned"]);
         assert!(import([0; 64], 0, 1).unwrap_err().to_string().contains("another process"));
         let (mut part, _stall) = (import(handle, 4, 2)?, rig.stall(&rig.a)?);
@@ -245,7 +245,7 @@ fn a_child_reads_and_writes_a_buffer_of_an_exported_pool() -> Outcome {
         fails(
             unsafe { pool.open::<u32>(handle, MIB) },
             ErrorCode::InvalidValue,
-            &["the memory has"],
+            &["don't fit the imported memory"],
         );
         rig.ctx.trim()?;
         let mut x = unsafe { pool.open::<u32>(handle, 1000) }?;

@@ -63,9 +63,13 @@ fn over_budget_gives_the_numbers_and_changes_nothing() -> Outcome {
     let (_rig, page, pool, [first, second]) = setting(4)?;
     let (_held, mut growing) = (first.allocate::<u8>(2 * page)?, second.buffer::<u8>(9 * page)?);
     growing.resize(5)?;
-    let (before, numbers) = (pool.usage(), [1, 2, 3, 4].map(|pages| (pages * page).to_string()));
-    let [one, two, three, four] = numbers.each_ref().map(String::as_str);
-    fails(growing.resize(3 * page), ErrorCode::OutOfMemory, &["second", one, two, three, four]);
+    let (before, [one, two, four]) = (pool.usage(), [1, 2, 4].map(|pages| pages * page));
+    let said = format!(
+        "the tenant \"second\" needs {two} more bytes, and the pool's budget of {four} has only \
+         {one} left: this tenant holds {one}, and the others {two}"
+    );
+    let error = fails(growing.resize(3 * page), ErrorCode::OutOfMemory, &[&said]);
+    assert_eq!(error.kind(), cuda_safe::ErrorKind::Refused);
     assert_eq!((pool.usage(), second.usage().peak_used, growing.len()), (before, page, 5));
     Ok(growing.resize(2 * page)?)
 }

@@ -130,7 +130,10 @@ impl GreenContext {
         let all = multiprocessors(&whole);
         let doing = format!("splitting {all} multiprocessors into {parts} parts of {each}");
         if !parts.checked_mul(each).is_some_and(|sum| (1..=all).contains(&sum)) {
-            refuse!(InvalidValue, "{doing}: the parts must have from 1 to {all} between them");
+            refuse!(
+                InvalidValue,
+                "{doing}: the parts must add up to between 1 and {all} multiprocessors"
+            );
         }
         let (mut groups, mut made) = (vec![CUdevResource::default(); parts as usize], parts);
         let first = groups.as_mut_ptr();
@@ -140,7 +143,10 @@ impl GreenContext {
         }
         .map_err(|error| error.during(&doing))?;
         if made < parts {
-            refuse!(InvalidResourceConfiguration, "{doing}: this GPU's layout allows only {made}");
+            refuse!(
+                InvalidResourceConfiguration,
+                "{doing}: this GPU's layout allows only {made} parts of that size"
+            );
         }
         let create = |resource| Self::create(context, resource).map_err(|e| e.during(&doing));
         Ok(GreenSplit {

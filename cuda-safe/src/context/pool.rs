@@ -156,7 +156,10 @@ impl Drop for RawPool {
         when_allowed(move || {
             quietly("destroying a memory pool", || {
                 if !empty(&context, pool, dropped_bytes)? {
-                    refuse!(IllegalState, "memory that was taken from it has not been freed");
+                    refuse!(
+                        IllegalState,
+                        "memory that left the pool by a raw call has not been freed"
+                    );
                 }
                 let current = context.enter_relaxed()?;
                 // SAFETY: the pool is ours, and has no memory.

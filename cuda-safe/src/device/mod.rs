@@ -42,7 +42,10 @@ impl Device {
     pub fn get(ordinal: usize) -> CudaResult<Self> {
         let (driver, count, mut raw) = (driver()?, Self::count()?, 0);
         if ordinal >= count {
-            refuse!(InvalidDevice, "there is no device {ordinal}: this process sees {count}");
+            refuse!(
+                InvalidDevice,
+                "there is no device {ordinal}: this process sees {count}, numbered from 0"
+            );
         }
         // SAFETY: the call writes one handle.
         unsafe { call!(driver.cuDeviceGet(&mut raw, ordinal as c_int)) }?;

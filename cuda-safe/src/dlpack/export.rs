@@ -93,7 +93,8 @@ impl<'a> Export<'a> {
         if resource.on_host(address).is_some() {
             refuse!(
                 NotSupported,
-                "pinned memory can't be exported: no stream orders its host's use"
+                "pinned memory can't be exported, since no stream would order the consumer's use \
+                 of it on the host: copy it to a `DeviceBuffer`"
             );
         }
         let numbers = self.numbers()?;

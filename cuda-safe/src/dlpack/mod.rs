@@ -76,8 +76,8 @@ pub unsafe fn consumer_stream(context: &Context, argument: Option<isize>) -> Cud
     if number < 1 {
         refuse!(
             InvalidHandle,
-            "DLPack's stream {number} names none that could be made to wait for the tensor: pass the \
-             consumer's stream, or 1 for the legacy default stream"
+            "DLPack's stream {number} names no stream that could be made to wait for the \
+             tensor: pass the consumer's stream, or 1 for the legacy default stream"
         );
     }
     // SAFETY: the contract is the same.

@@ -33,7 +33,7 @@ impl Condition {
     ) -> CudaResult<Self> {
         require(DriverVersion::new(12, 4), "a graph's `if` or `while`")?;
         if flag.len() != 1 {
-            refuse!(InvalidValue, "a condition is one word, not {}", flag.len());
+            refuse!(InvalidValue, "a condition's buffer must have one element, not {}", flag.len());
         }
         let kind = match is_loop {
             true => CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE,

@@ -52,7 +52,11 @@ impl Source {
     /// Refuses a node that is not one of the tasks that the graph was built from.
     fn of(source: &mut Option<Self>, node: Node) -> CudaResult<&mut Self> {
         let Some(source) = source else {
-            refuse!(NotSupported, "a graph that was captured or updated changes only by `update`");
+            refuse!(
+                NotSupported,
+                "a graph that was captured or updated has no nodes to name, and changes only by \
+                 `update`"
+            );
         };
         source.graph.0.id.ensure_has(node).and_then(|()| source.plan.place(node))?;
         Ok(source)

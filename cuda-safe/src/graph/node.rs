@@ -21,7 +21,7 @@ impl GraphId {
 
     pub(super) fn ensure_has(self, node: Node) -> CudaResult<()> {
         if node.graph != self {
-            refuse!(InvalidValue, "the {:?} node is of another graph", node.kind);
+            refuse!(InvalidValue, "the {:?} node belongs to another graph", node.kind);
         }
         Ok(())
     }

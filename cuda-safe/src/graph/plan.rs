@@ -61,7 +61,10 @@ impl Plan {
         match self.places.get(&node) {
             Some(&place) => Ok(place),
             None => {
-                refuse!(InvalidValue, "the node is part of a condition, and no task of its own")
+                refuse!(
+                    InvalidValue,
+                    "the node is part of a condition, and has no task that could be changed"
+                )
             }
         }
     }
@@ -87,7 +90,8 @@ impl Plan {
         {
             refuse!(
                 InvalidValue,
-                "a node keeps its cluster, its priority and whether it is cooperative: update the graph"
+                "`set` can't change a node's cluster, its priority or whether it is cooperative: \
+                 update the graph from a new one"
             );
         }
         Ok(())

@@ -84,7 +84,11 @@ impl Task {
         }
         let Some(pattern) = fill_pattern(value, target.address) else {
             let size = value.len();
-            refuse!(InvalidValue, "one node can't repeat {size} different bytes: capture a fill");
+            refuse!(
+                InvalidValue,
+                "one node repeats at most 4 aligned bytes, and this value has {size} different \
+                 bytes: capture a fill"
+            );
         };
         let fill = CUDA_MEMSET_NODE_PARAMS {
             dst: target.address,
@@ -222,7 +226,11 @@ impl Task {
                 Work::Fill(fill) => {
                     call!(driver.cuGraphExecMemsetNodeSetParams(exec, node, fill, context))
                 }
-                _ => refuse!(NotSupported, "a {kind:?} node has no arguments: update the graph"),
+                _ => refuse!(
+                    NotSupported,
+                    "a {kind:?} node has no arguments for `set` to change: update the graph from \
+                     a new one"
+                ),
             }
         }
     }

@@ -128,7 +128,10 @@ impl<'a> Binary<'a> {
         const COMPRESSED: u64 = 0xf000;
         let (mut entry, size) = (self.number(6, 2)?, self.number(8, 8)?);
         if entry < 16 {
-            refuse!(InvalidImage, "the fatbin's header claims {entry} bytes, and has 16");
+            refuse!(
+                InvalidImage,
+                "the fatbin's header claims {entry} bytes, and no header has fewer than 16"
+            );
         }
         let end = entry + self.part(entry, size)?.len() as u64;
         let mut parts = Vec::new();

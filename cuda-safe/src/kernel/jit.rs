@@ -95,7 +95,7 @@ unsafe impl Send for Jit {}
 impl Jit {
     pub(super) fn new(options: &JitOptions) -> CudaResult<Self> {
         if let Some(level @ 5..) = options.optimization_level {
-            refuse!(InvalidValue, "the optimisation level is from 0 to 4, not {level}");
+            refuse!(InvalidValue, "the optimisation level must be from 0 to 4, not {level}");
         }
         let target = options.target.map(JitTarget::to_raw).transpose()?;
         let fallback = options.fallback.map(|choice| cuda_sys::CUjit_fallback::from(choice).0);

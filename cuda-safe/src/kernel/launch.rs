@@ -143,7 +143,7 @@ impl<'a> Launch<'a> {
         let Some(lists) = lists.get(..*count) else {
             refuse!(
                 InvalidValue,
-                "a launch takes {MOST_LISTS} lists of uses, not {count}: join them"
+                "a launch takes at most {MOST_LISTS} lists of uses, not {count}: join them"
             );
         };
         Ok(Uses { list: uses.iter(), more: lists })

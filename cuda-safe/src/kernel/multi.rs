@@ -67,7 +67,7 @@ impl Stream {
         if (LaunchOptions { cooperative: false, ..launch.options }) != LaunchOptions::default() {
             refuse!(
                 NotSupported,
-                "a launch on several devices has no cluster, priority or early start"
+                "a launch on several devices can't have a cluster, priority or early start"
             );
         }
         let (launch, mut stored) = (launch.cooperative(), Vec::new());
@@ -133,7 +133,10 @@ impl Stream {
                 refuse!(InvalidValue, "two parts of the launch are on device {number}");
             }
             if name != first {
-                refuse!(InvalidValue, "every part runs one kernel, not `{first}` and `{name}`");
+                refuse!(
+                    InvalidValue,
+                    "every part must run the same kernel, not `{first}` and `{name}`"
+                );
             }
             if device.attribute(DeviceAttribute::CooperativeMultiDeviceLaunch)? == 0 {
                 refuse!(NotSupported, "device {number} can't join a launch on several devices");

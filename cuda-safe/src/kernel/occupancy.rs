@@ -131,7 +131,7 @@ impl Function {
         let most = most_threads.unwrap_or(u32::MAX).min(self.most_threads()?);
         let (most, room) = (most.min(WARP * MOST_WARPS as u32), self.shared_room()?);
         if most == 0 {
-            refuse!(InvalidValue, "a block has at least one thread");
+            refuse!(InvalidValue, "a block must have at least one thread");
         }
         let mut table = [room + 1; MOST_WARPS];
         for (entry, threads) in table.iter_mut().zip(block_sizes(most)) {
@@ -273,7 +273,10 @@ impl Function {
     fn threads_of(&self, block: Dim3) -> CudaResult<u32> {
         let (threads, most, name) = (block.count(), self.most_threads()?, self.name());
         if !(1..=most.into()).contains(&threads) {
-            refuse!(InvalidValue, "a block of `{name}` has 1 to {most} threads, not {threads}");
+            refuse!(
+                InvalidValue,
+                "a block of `{name}` must have 1 to {most} threads, not {threads}"
+            );
         }
         Ok(threads as u32)
     }

@@ -133,7 +133,7 @@ impl Abilities {
         require(DriverVersion::new(11, 8), "a cluster")?;
         if !self.clusters {
             let ours = self.architecture;
-            refuse!(NotSupported, "clusters need sm_90 or later, and this {ours} GPU has none");
+            refuse!(NotSupported, "clusters need sm_90 or later, and this GPU is {ours}");
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Launch<'_> {
         if blocks > most.into() {
             refuse!(
                 CooperativeLaunchTooLarge,
-                "{blocks} cooperative blocks are over the {most} that run at once"
+                "the grid has {blocks} cooperative blocks, over the {most} that run at once"
             );
         }
         Ok(())

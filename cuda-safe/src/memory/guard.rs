@@ -45,7 +45,8 @@ impl<'a, T> Elements<'a, T> {
         let Some(memory) = (&**span.resource as &dyn Any).downcast_ref::<HostBlock>() else {
             refuse!(
                 NotSupported,
-                "a guard needs pinned or managed memory: copy this, as by `to_vec`"
+                "a guard needs pinned or managed memory: copy device memory to the host, as by \
+                 `to_vec`"
             );
         };
         used.hold()?;

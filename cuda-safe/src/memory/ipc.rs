@@ -130,7 +130,11 @@ impl<T: Pod> IpcBuffer<T> {
         let (room, bytes) =
             (measured.map(|()| size - (address - start) as usize)?, bytes_of::<T>(len)?);
         if offset.saturating_add(bytes) > room {
-            refuse!(InvalidValue, "the memory has {room} bytes, and no {bytes} from byte {offset}");
+            refuse!(
+                InvalidValue,
+                "{bytes} bytes at offset {offset} don't fit the imported memory, which has {room} \
+                 bytes"
+            );
         }
         Ok(Self::of(resource, Extent::checked::<T>(address + offset as CUdeviceptr, len)?, true))
     }

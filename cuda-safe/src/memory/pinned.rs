@@ -129,7 +129,11 @@ impl<T: Pod> PinnedBuffer<T> {
     fn hand_over(&mut self) -> CudaResult<*mut u8> {
         let host = self.host();
         if self.memory().is_some_and(|memory| memory.heap.is_some()) {
-            refuse!(InvalidValue, "a vector leaves by `into_vec`");
+            refuse!(
+                InvalidValue,
+                "the buffer was made from a `Vec`, so `cuMemFreeHost` can't free it: use \
+                 `into_vec`"
+            );
         }
         let sole = order::sole(&mut self.resource)?;
         match (sole as &dyn Any).downcast_ref() {

@@ -88,7 +88,11 @@ impl Extent {
     pub(super) fn checked<T>(address: CUdeviceptr, len: usize) -> CudaResult<Self> {
         let (bytes, align) = (size_in_bytes::<T>(len)?, align_of::<T>());
         if bytes > 0 && (address == 0 || address.checked_add(bytes as CUdeviceptr).is_none()) {
-            refuse!(InvalidValue, "there can't be {bytes} bytes at the address {address:#x}");
+            refuse!(
+                InvalidValue,
+                "there can't be {bytes} bytes at the address {address:#x}: it is null, or they \
+                 pass the end of the address space"
+            );
         }
         if bytes > 0 && !address.is_multiple_of(align as CUdeviceptr) {
             let name = type_name::<T>();
@@ -115,7 +119,10 @@ fn size_in_bytes<T>(len: usize) -> CudaResult<usize> {
 pub(crate) fn bytes_of<T>(len: usize) -> CudaResult<usize> {
     if align_of::<T>() > DRIVER_ALIGNMENT {
         let (name, align) = (type_name::<T>(), align_of::<T>());
-        refuse!(InvalidValue, "`{name}` needs alignment {align}; memory has {DRIVER_ALIGNMENT}");
+        refuse!(
+            InvalidValue,
+            "`{name}` needs alignment {align}, and the driver promises only {DRIVER_ALIGNMENT}"
+        );
     }
     size_in_bytes::<T>(len)
 }

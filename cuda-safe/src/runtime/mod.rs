@@ -75,7 +75,7 @@ pub(crate) fn require(needed: DriverVersion, what: impl std::fmt::Display) -> Cu
     if version < needed {
         refuse!(
             CallRequiresNewerDriver,
-            "{what} needs CUDA {needed}, and this driver has {version}"
+            "{what} needs CUDA {needed}, and this driver has {version}. Update NVIDIA's driver"
         );
     }
     Ok(())

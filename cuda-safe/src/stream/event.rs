@@ -179,7 +179,11 @@ impl Event {
             Err(error) => Err(error),
             Ok(()) => match Duration::try_from_secs_f64(f64::from(ms) / 1e3) {
                 Ok(elapsed) => Ok(elapsed),
-                Err(_) => refuse!(InvalidValue, "the start came {} ms after the end", -ms),
+                Err(_) => refuse!(
+                    InvalidValue,
+                    "the start came {} ms after the end: give `elapsed_since` the earlier event",
+                    -ms
+                ),
             },
         }
     }

@@ -74,7 +74,11 @@ impl Stream {
 
     fn wrap(context: &Context, raw: CUstream, owned: bool) -> CudaResult<Self> {
         if raw == CU_STREAM_PER_THREAD {
-            refuse!(InvalidHandle, "the per-thread handle names a different stream on each thread");
+            refuse!(
+                InvalidHandle,
+                "the per-thread handle names a different stream on each thread: pass a stream \
+                 that was created"
+            );
         }
         let (current, mut owner, mut green) =
             (context.raw().enter()?, ptr::null_mut(), ptr::null_mut());
@@ -86,7 +90,10 @@ impl Stream {
             }
         }?;
         if owner != context.as_raw() {
-            refuse!(InvalidContext, "the stream is of the context {owner:p}, not of {context:?}");
+            refuse!(
+                InvalidContext,
+                "the stream belongs to the context {owner:p}, not to {context:?}"
+            );
         }
         if owned && !green.is_null() {
             refuse!(NotSupported, "a green context's stream can't be taken over: use `borrow_raw`");

@@ -107,7 +107,10 @@ impl VirtualAddressRange {
     /// may stay until [`Context::trim`].
     pub fn into_raw(mut self) -> Result<CUdeviceptr, Kept<Self>> {
         let Some(reservation) = Arc::get_mut(&mut self.reservation) else {
-            let error = CudaError::new(ErrorCode::IllegalState, "the range still has mappings");
+            let error = CudaError::new(
+                ErrorCode::IllegalState,
+                "the range still has mappings: drop them first",
+            );
             return Err(Kept::new(self, error));
         };
         reservation.owned = false;

@@ -116,6 +116,6 @@ fn a_condition_is_one_word_in_a_capture() -> Outcome {
     let rig = Rig::new()?;
     let words = rig.filled(1, 2)?;
     fails(rig.a.run_if(&words.slice(..1)?, |_| Ok(())), IllegalState, &["capture"]);
-    fails(rig.a.capture(|s| s.run_if(&words, |_| Ok(()))), InvalidValue, &["one word, not 2"]);
+    fails(rig.a.capture(|s| s.run_if(&words, |_| Ok(()))), InvalidValue, &["one element, not 2"]);
     Ok(())
 }

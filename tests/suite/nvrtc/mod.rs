@@ -183,6 +183,7 @@ fn a_compile_error_has_the_log_and_its_line() -> Outcome {
     let outcome = compile(CudaSource::new(text).name("fill (new).cu"));
     let error =
         fails(outcome, ErrorCode::InvalidSource, &["fill (new).cu", "\"VALUE\" is undefined"]);
+    assert_eq!(error.kind(), cuda_safe::ErrorKind::Library);
     let found: Vec<_> = error.diagnostics().iter().map(|d| (d.severity, d.line)).collect();
     assert_eq!(found, [(Severity::Warning, Some(1)), (Severity::Error, Some(3))], "{error}");
     fails(compile(CudaSource::new("").option("--fats")), ErrorCode::InvalidValue, &["--fats"]);

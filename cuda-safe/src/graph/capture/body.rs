@@ -27,7 +27,11 @@ pub(in crate::graph) fn ensure_takes_a_condition(stream: &Stream) -> CudaResult<
         refuse!(IllegalState, "only a graph can test a condition on the device: capture this call");
     }
     if stream.queue.share().is_some() {
-        refuse!(NotSupported, "a condition's body would not stay within its green context");
+        refuse!(
+            NotSupported,
+            "a green context's stream can't have a condition, since the body would not stay \
+             within the green context"
+        );
     }
     Ok(())
 }

@@ -82,8 +82,9 @@ impl Resource for Temporary {
         if !self.span.is_private.load(Ordering::Acquire) {
             refuse!(
                 IllegalState,
-                "the buffer at {:#x} is of a capture that hasn't ended, or that ran out of memory \
-                 for it: to use it elsewhere meanwhile, allocate it before the capture",
+                "the buffer at {:#x} was allocated in a capture that hasn't ended, or that ran \
+                 out of memory for it: to use it elsewhere meanwhile, allocate it before the \
+                 capture",
                 self.address
             );
         }

@@ -137,7 +137,7 @@ impl TensorMapBuilder {
         let (context, device) = (resource.context(), resource.context().device());
         if device.attribute(DeviceAttribute::TensorMapAccessSupported)? == 0 {
             let ours = device.compute_capability()?;
-            refuse!(NotSupported, "tensor maps need sm_90 or later, and this {ours} GPU has none");
+            refuse!(NotSupported, "tensor maps need sm_90 or later, and this GPU is {ours}");
         }
         let (driver, mut raw) = (context.raw().enter_relaxed()?, CUtensorMap::default());
         let (element, rank) = (self.element.into(), self.shape.len() as u32);

@@ -114,9 +114,11 @@ impl MemoryPool {
         let limit = self.0.limit.load(Relaxed);
         let within = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
         if let Err(charged) = self.0.charged.fetch_update(Relaxed, Relaxed, within) {
+            let left = limit.saturating_sub(charged);
             refuse!(
                 OutOfMemory,
-                "{bytes} bytes more, with {charged} in use, are over the pool's limit of {limit}"
+                "the buffer needs {bytes} bytes, and the pool's limit of {limit} has only {left} \
+                 left: its other buffers hold {charged}"
             );
         }
         Ok(Charge { pool: self.clone(), bytes })

@@ -157,6 +157,9 @@ unsafe fn queue_raw<T>(stream: &Stream, to: End, from: End) -> CudaResult<()> {
 fn region(offset: usize, len: usize) -> CudaResult<Range<usize>> {
     match offset.checked_add(len) {
         Some(end) => Ok(offset..end),
-        None => refuse!(InvalidValue, "{len} elements from {offset} end beyond any buffer"),
+        None => refuse!(
+            InvalidValue,
+            "the end of {len} elements from offset {offset} is beyond any buffer"
+        ),
     }
 }

@@ -80,7 +80,7 @@ fn checked_rows<T>(
         refuse!(InvalidValue, "the {which}'s pitch of {pitch} is less than the width, {width}");
     }
     if rows < height {
-        refuse!(InvalidValue, "the {which}'s planes of {rows} rows can't hold {height}");
+        refuse!(InvalidValue, "the {which}'s planes of {rows} rows can't hold {height} rows");
     }
     let last_row = (depth as u128 - 1) * rows as u128 + (height as u128 - 1);
     let needed = last_row.saturating_mul(pitch as u128).saturating_add(width as u128);

@@ -174,12 +174,13 @@ impl Account {
         if self.closed.load(Relaxed) {
             refuse!(IllegalState, "the tenant {name:?} has been unregistered");
         }
-        if bytes > bank.budget - used {
+        let (budget, left) = (bank.budget, bank.budget - used);
+        if bytes > left {
             refuse!(
                 OutOfMemory,
-                "the tenant {name:?} has {own} bytes and asks for {bytes} more, but {used} of the \
-                 budget of {} are in use",
-                bank.budget
+                "the tenant {name:?} needs {bytes} more bytes, and the pool's budget of {budget} \
+                 has only {left} left: this tenant holds {own}, and the others {}",
+                used - own
             );
         }
         state.figures.used += bytes;

@@ -84,7 +84,12 @@ impl<T: Pod> VirtualBuffer<T> {
         let space = &*self.owner.space;
         space.ensure_changeable()?;
         if len > self.capacity {
-            refuse!(InvalidValue, "a buffer of capacity {} can't grow to {len}", self.capacity);
+            refuse!(
+                InvalidValue,
+                "a buffer of capacity {} can't grow to {len} elements: reserve more when it is \
+                 made",
+                self.capacity
+            );
         }
         let (before, bytes) = (self.len * size_of::<T>(), len * size_of::<T>());
         if bytes < before {

@@ -103,7 +103,11 @@ impl Owner {
     pub(super) fn set_peer_access(&self, peer: &Device, access: MemoryAccess) -> CudaResult<()> {
         ensure_usable()?;
         if *peer == self.space.context().device() {
-            refuse!(InvalidDevice, "device {} owns this memory, and is no peer", peer.ordinal());
+            refuse!(
+                InvalidDevice,
+                "device {} owns this memory, and only other devices' access can be set",
+                peer.ordinal()
+            );
         }
         let backing = lock(&self.space.backing);
         self.space.grants.change(
@@ -188,8 +192,8 @@ impl Space {
             let (base, has) = (self.address(), usable.iter().map(|run| run.len()).sum::<usize>());
             refuse!(
                 NotMapped,
-                "{bytes} bytes at offset {start} of the memory at {base:#x} are needed, but it now \
-                 has {has} bytes, and offset {hole} has no memory"
+                "{bytes} bytes at offset {start} of the range at {base:#x} are needed, but offset \
+                 {hole} has no memory behind it: the range now has {has} bytes"
             );
         }
         Ok(())
