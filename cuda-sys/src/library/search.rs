@@ -44,7 +44,7 @@ impl Search {
     }
 
     fn loaded(&self) -> Vec<PathBuf> {
-        self.majors.iter().filter_map(|&cuda| system::loaded(&self.file_name(cuda))).collect()
+        self.majors.iter().filter_map(|&cuda| system::loaded(self.file_name(cuda))).collect()
     }
 
     /// The system's loader reads this list too, but tells only of the first file in it.
