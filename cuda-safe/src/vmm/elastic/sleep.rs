@@ -40,7 +40,7 @@ impl Owner {
         }
         // Replays are refused from here on, so nothing writes the memory after it has been read.
         let (space, usable) = (&*self.space, mem::take(&mut *lock(&self.space.usable)));
-        let parked = (usable.iter().cloned().filter(|_| contents == Sleep::Park))
+        let parked = (usable.iter().filter(|_| contents == Sleep::Park).cloned())
             .map(|run| self.view::<u8>(run)?.to_vec())
             .collect::<CudaResult<_>>()
             .and_then(|parked| Use::whole(&self.resource, Access::Write).wait().map(|()| parked));
