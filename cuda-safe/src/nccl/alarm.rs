@@ -144,3 +144,40 @@ fn call(card: Card, address: SocketAddr, start: Instant, listen: fn()) -> io::Re
         _ => Err(ErrorKind::UnexpectedEof.into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn a_warning_reaches_the_peers_of_peers_and_needs_the_secret() {
+        let root = TcpListener::bind("127.0.0.1:0").unwrap();
+        let new = || Alarm::new(root.local_addr().unwrap()).unwrap();
+        let (chain, gone, warned) = ([new(), new(), new()], new(), Mutex::new(Vec::new()));
+        let peer = |alarm: &Alarm| (alarm.card, alarm.address);
+        let gone = [gone].map(|alarm| peer(&alarm))[0];
+        let answer = |place: usize| {
+            chain[place].answer(|| {
+                warned.lock().unwrap().push(place);
+                [peer(&chain[(place + 1) % 3]), gone].into()
+            });
+        };
+        let mut stranger = TcpStream::connect(chain[1].address).unwrap();
+        stranger.write_all(&(chain[1].card[3] ^ 1).to_ne_bytes()).unwrap();
+        thread::scope(|scope| {
+            let caller = scope.spawn(|| warn(&[peer(&chain[0])].into(), || ()));
+            while !caller.is_finished() {
+                (0..3).for_each(answer);
+                thread::sleep(PAUSE);
+            }
+        });
+        assert_eq!(*warned.lock().unwrap(), [0, 1, 2]);
+    }
+
+    #[test]
+    fn a_card_of_stale_bytes_is_never_called() {
+        assert!(read_cards(&[[0; 5]], ([127, 0, 0, 1], 0).into()).is_err());
+    }
+}

@@ -22,7 +22,7 @@ use super::NcclError;
 use super::alarm::{self, Alarm, PATIENCE, Peers};
 use super::link::Link;
 use crate::error::{CudaError, ErrorCode};
-use crate::runtime::{before_each_result, set_poison};
+use crate::runtime::{before_each_result, is_forked, set_poison};
 use crate::util::lock;
 
 type Entry = (Arc<Link>, Option<Arc<Alarm>>);
@@ -126,7 +126,8 @@ fn milliseconds() -> u64 {
 
 /// The watchdogs listen so often that this has nothing to do, unless the process was held up.
 fn catch_up() {
-    if milliseconds().saturating_sub(HEARD_UNTIL.load(SeqCst)) > PATIENCE.as_millis() as u64 / 2 {
+    let unheard = milliseconds().saturating_sub(HEARD_UNTIL.load(SeqCst));
+    if unheard > PATIENCE.as_millis() as u64 / 2 && !is_forked() {
         listen();
     }
 }
