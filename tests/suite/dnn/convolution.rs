@@ -1,6 +1,8 @@
 //! Convolutions along one to three axes, with their gradients.
 
 use std::array;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use cuda_safe::dnn::{
     Activation, Conv, Conv1d, Conv2d, Conv3d, DnnElement, DnnError, DnnHandle, DnnResult, Epilogue,
@@ -11,7 +13,7 @@ use cuda_safe::{ErrorCode, Library};
 
 use super::reference::{activate, indices};
 use super::sheet::{Real, Sheet, TF32};
-use super::{Check, check_all, needs_kernels, needs_library, on_a_gpu};
+use super::{Check, check_all, needs_kernels, needs_library, on_a_gpu, stand_in};
 use crate::harness::*;
 
 pub const CHECKS: &[Check] = &[one_axis, two_axes, three_axes, empty_ones];
@@ -24,6 +26,8 @@ pub fn tests() -> Vec<Test> {
         case!(empty_ones_agree_with_f64).alone(),
         case!(long_sums_agree_with_f64).alone(),
         case!(the_graphs_say_what_was_asked_for).simulated(|simulator| simulator),
+        case!(an_engine_that_compiles_is_the_last_resort).simulated(|simulator| simulator),
+        case!(a_new_batch_size_compiles_nothing).alone(),
         case!(gradients_can_be_timed_and_captured_at_their_first_use).alone(),
         case!(a_gradient_or_an_axis_that_does_not_fit_is_named),
     ]
@@ -312,6 +316,60 @@ fn long_sums_agree_with_f64() -> Outcome {
 fn the_graphs_say_what_was_asked_for() -> Outcome {
     needs_kernels()?;
     check_all(CHECKS)
+}
+
+/// Queues a layer of a ResNet, with a bias and a ReLU, and gives the time that the call took.
+fn layer<T: DnnElement>(
+    dnn: &mut DnnHandle,
+    [batch, channels, side, filter]: [usize; 4],
+    layout: Layout,
+) -> Outcome<Duration> {
+    let (input, filter) = ([batch, channels, side, side], [channels, channels, filter, filter]);
+    let conv = Conv2d::new(input, filter).padding([filter[2] / 2; 2]).layout(layout);
+    let zeros = |shape: &[usize]| DeviceBuffer::<T>::zeroed(dnn.stream(), shape.iter().product());
+    let (mut y, x, w, bias) =
+        (zeros(&input)?, zeros(&input)?, zeros(&filter)?, zeros(&[channels])?);
+    let start = Instant::now();
+    dnn.conv2d(&conv, &mut y, &x, &w, Epilogue::new().bias(&bias).activation(Activation::Relu))?;
+    Ok(start.elapsed())
+}
+
+fn an_engine_that_compiles_is_the_last_resort() -> Outcome {
+    stand_in::install();
+    // The first two engines are suggested, and the third is a fallback.
+    for (compiling, chosen) in [(0, 0), (1, 1), (2, 2), (3, 0)] {
+        stand_in::COMPILING.store(compiling, Relaxed);
+        layer::<f16>(&mut Sheet::new()?.dnn, [1, 2, 3, 1], Layout::Nhwc)?;
+        assert_eq!(stand_in::LAST_PLAN.load(Relaxed), chosen, "where {compiling} compile");
+    }
+    Ok(())
+}
+
+/// Compiling takes hundreds of milliseconds. Loading a kernel can take long too, but only once.
+fn a_new_batch_size_compiles_nothing() -> Outcome {
+    needs(!on_simulator() && !under_sanitizer(), "a GPU at full speed")?;
+    needs_library(Library::Cudnn)?;
+    let (mut dnn, mut slow) = (Sheet::new()?.dnn, Vec::new());
+    let types = [
+        ("f16", layer::<f16> as fn(&mut _, _, _) -> _),
+        ("bf16", layer::<bf16>),
+        ("f32", layer::<f32>),
+    ];
+    for (name, layer) in types {
+        for [layout, shape] in indices([2, 3]) {
+            let layout = [Layout::Nhwc, Layout::Nchw][layout];
+            let [channels, side, filter] = [[64, 56, 3], [256, 14, 1], [512, 7, 3]][shape];
+            let times =
+                (17..26).map(|batch| layer(&mut dnn, [batch, channels, side, filter], layout));
+            let mut times = times.collect::<Outcome<Vec<_>>>()?;
+            times.sort();
+            let report = format!("{name} {layout:?} with {channels} channels: {times:?}");
+            println!("{report}");
+            slow.extend((times[4] > Duration::from_millis(100)).then_some(report));
+        }
+    }
+    assert!(slow.is_empty(), "{slow:#?}");
+    Ok(())
 }
 
 fn gradients_can_be_timed_and_captured_at_their_first_use() -> Outcome {

@@ -76,6 +76,7 @@ elements! {
     f64 = CUDNN_TYPE_DOUBLE,
     *mut c_void = CUDNN_TYPE_VOID_PTR,
     cudnnHandle_t = CUDNN_TYPE_HANDLE,
+    cudnnBackendBehaviorNote_t = CUDNN_TYPE_BEHAVIOR_NOTE,
     cudnnDataType_t = CUDNN_TYPE_DATA_TYPE,
     cudnnConvolutionMode_t = CUDNN_TYPE_CONVOLUTION_MODE,
     cudnnPointwiseMode_t = CUDNN_TYPE_POINTWISE_MODE,

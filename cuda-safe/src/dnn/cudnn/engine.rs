@@ -5,7 +5,8 @@ use std::iter;
 use std::sync::Arc;
 
 use cuda_sys::cudnn::{
-    cudnnBackendHeurMode_t as Mode, cudnnBackendNumericalNote_t as Note, cudnnContext,
+    cudnnBackendBehaviorNote_t as Behavior, cudnnBackendHeurMode_t as Mode,
+    cudnnBackendNumericalNote_t as Note, cudnnContext,
 };
 use cuda_sys::{CUdeviceptr, CUstream, Library};
 
@@ -31,10 +32,12 @@ pub(in crate::dnn) struct GraphPlan {
     workspace_bytes: usize,
 }
 
-/// The context is current, for as long as plans are asked for.
+/// Those that compile a kernel for the shape come last, unless compiling is `welcome`. The context
+/// is current, for as long as plans are asked for.
 pub(super) fn candidates(
     session: Arc<Session>,
     problem: Problem,
+    welcome: bool,
 ) -> DnnResult<Candidates<GraphPlan>> {
     let cudnn = session.cudnn;
     let graph = describe!(
@@ -55,20 +58,25 @@ pub(super) fn candidates(
         let configs = kind!(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
         search.parts(attribute!(CUDNN_ATTR_ENGINEHEUR_RESULTS), configs, None)
     };
-    let [suggested, fallbacks] =
-        [Mode::CUDNN_HEUR_MODE_A, Mode::CUDNN_HEUR_MODE_FALLBACK].map(|mode| {
-            let (suggest, session) = (suggest.clone(), Arc::clone(&session));
-            let configs = iter::once(mode).flat_map(move |mode| match suggest(mode) {
-                Ok(configs) => configs.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            });
-            Box::new(configs.filter_map(move |config| {
-                config
-                    .and_then(|config| GraphPlan::new(&session, config, forbidden(problem)))
-                    .transpose()
-            }))
+    let plans = |mode: Mode, compiles: Option<bool>| {
+        let (suggest, session) = (suggest.clone(), Arc::clone(&session));
+        let configs = iter::once(mode).flat_map(move |mode| match suggest(mode) {
+            Ok(configs) => configs.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
         });
-    Ok(Candidates { suggested, fallbacks, none })
+        Box::new(configs.filter_map(move |config| {
+            config
+                .and_then(|config| GraphPlan::new(&session, config, forbidden(problem), compiles))
+                .transpose()
+        }))
+    };
+    let (best, rest) = (Mode::CUDNN_HEUR_MODE_A, Mode::CUDNN_HEUR_MODE_FALLBACK);
+    if welcome {
+        return Ok(Candidates { suggested: plans(best, None), fallbacks: plans(rest, None), none });
+    }
+    let compiling = plans(best, Some(true)).chain(plans(rest, Some(true)));
+    let fallbacks = Box::new(plans(rest, Some(false)).chain(compiling));
+    Ok(Candidates { suggested: plans(best, Some(false)), fallbacks, none })
 }
 
 /// The engines that would lose more precision than was asked for. Those that pool or apply a
@@ -102,11 +110,13 @@ fn none(account: String) -> DnnError {
 }
 
 impl GraphPlan {
-    /// The plan for one suggestion, unless its engine has one of the `forbidden` notes.
+    /// The plan for one suggestion, unless its engine has one of the `forbidden` notes, or is not as
+    /// `compiles` asks.
     fn new(
         session: &Arc<Session>,
         config: Arc<Descriptor>,
         forbidden: &[Note],
+        compiles: Option<bool>,
     ) -> DnnResult<Option<Self>> {
         let (of_config, engines) =
             (attribute!(CUDNN_ATTR_ENGINECFG_ENGINE), kind!(CUDNN_BACKEND_ENGINE_DESCRIPTOR));
@@ -115,7 +125,10 @@ impl GraphPlan {
         };
         let (mut notes, mut index, mut bytes) = ([Note(0); 32], [0_i64], [0_i64]);
         let notes = engine.get(attribute!(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE), &mut notes)?;
-        if notes.iter().any(|note| forbidden.contains(note)) {
+        let mut behaviors = [Behavior(0); 32];
+        let behaviors = engine.get(attribute!(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE), &mut behaviors)?;
+        let would_compile = behaviors.contains(&Behavior::CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
+        if notes.iter().any(|note| forbidden.contains(note)) || compiles == Some(!would_compile) {
             return Ok(None);
         }
         engine.get(attribute!(CUDNN_ATTR_ENGINE_GLOBAL_INDEX), &mut index)?;

@@ -104,7 +104,9 @@ impl DnnHandle {
         let session = self.cudnn.session(self.blas.stream().context())?;
         self.blas.queue.with_aligned(operands, |queue, operands| {
             let problem = Problem { operation, element, alignments: operands.alignments() };
-            let candidates = || engine::candidates(session, problem);
+            // Whoever has each shape timed has chosen the fastest plan over a quick first use.
+            let is_timed = queue.autotune;
+            let candidates = || engine::candidates(session, problem, is_timed);
             // SAFETY: the problem has the operands' alignments, and the caller vouches for the shapes.
             unsafe { queue.run((&mut self.cudnn.plans, problem), operands, None, candidates) }
         })

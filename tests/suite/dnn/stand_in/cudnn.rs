@@ -16,6 +16,9 @@ use crate::dnn::reference::softmax;
 /// Makes the next execution say that its engine doesn't support it.
 pub static DECLINE_NEXT: AtomicBool = AtomicBool::new(false);
 
+/// How many of the engines that are made up, from the first, compile a kernel for each plan.
+pub static COMPILING: AtomicUsize = AtomicUsize::new(0);
+
 /// The release that it claims to be.
 pub static CUDNN_VERSION: AtomicUsize = AtomicUsize::new(91400);
 
@@ -167,6 +170,10 @@ unsafe extern "C" fn cudnnBackendGetAttribute(
         Name::CUDNN_ATTR_ENGINE_NUMERICAL_NOTE if is_made_up => {
             *count = i64::from(get(descriptor, SUGGESTED)[1] == 0);
             *values.cast() = cudnnBackendNumericalNote_t::CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+        }
+        Name::CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE if is_made_up => {
+            *count = i64::from((get(descriptor, SUGGESTED)[1] as usize) < COMPILING.load(Relaxed));
+            *values.cast() = cudnnBackendBehaviorNote_t::CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
         }
         Name::CUDNN_ATTR_ENGINE_GLOBAL_INDEX if is_made_up => {
             *values.cast() = get(descriptor, SUGGESTED)[1];

@@ -25,7 +25,7 @@ use cuda_safe::sys::{self, CUstream};
 use cuda_safe_sim::Kernel;
 
 pub use blas::LAST_CAPACITY;
-pub use cudnn::{CUDNN_VERSION, DECLINE_NEXT};
+pub use cudnn::{COMPILING, CUDNN_VERSION, DECLINE_NEXT};
 
 /// The workspace of each plan that is made up. In cuDNN the first claims tensor cores.
 pub const WORKSPACES: [usize; 3] = [4096, 1024, 0];

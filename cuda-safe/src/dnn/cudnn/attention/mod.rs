@@ -138,7 +138,8 @@ impl Cudnn {
         let problem = Problem { operation, element, alignments: [None; 5] };
         // None may be timed: that fills every operand with a pattern, the offsets included.
         let candidates = || {
-            let Candidates { suggested, fallbacks, none } = engine::candidates(session, problem)?;
+            let Candidates { suggested, fallbacks, none } =
+                engine::candidates(session, problem, true)?;
             let fallbacks = Box::new(suggested.chain(fallbacks));
             Ok(Candidates { suggested: Box::new(std::iter::empty()), fallbacks, none })
         };
