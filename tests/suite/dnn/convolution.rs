@@ -318,19 +318,21 @@ fn the_graphs_say_what_was_asked_for() -> Outcome {
     check_all(CHECKS)
 }
 
-/// Queues a layer of a ResNet, with a bias and a ReLU, and gives the time that the call took.
+/// Queues a layer with a bias and a ReLU, or a grouped one with neither, and gives the call's time.
 fn layer<T: DnnElement>(
     dnn: &mut DnnHandle,
-    [batch, channels, side, filter]: [usize; 4],
+    [batch, channels, side, filter, groups]: [usize; 5],
     layout: Layout,
 ) -> Outcome<Duration> {
-    let (input, filter) = ([batch, channels, side, side], [channels, channels, filter, filter]);
-    let conv = Conv2d::new(input, filter).padding([filter[2] / 2; 2]).layout(layout);
+    let (input, filter) =
+        ([batch, channels, side, side], [channels, channels / groups, filter, filter]);
+    let conv = Conv2d::new(input, filter).padding([filter[2] / 2; 2]).groups(groups).layout(layout);
     let zeros = |shape: &[usize]| DeviceBuffer::<T>::zeroed(dnn.stream(), shape.iter().product());
     let (mut y, x, w, bias) =
         (zeros(&input)?, zeros(&input)?, zeros(&filter)?, zeros(&[channels])?);
+    let fused = Epilogue::new().bias(&bias).activation(Activation::Relu);
     let start = Instant::now();
-    dnn.conv2d(&conv, &mut y, &x, &w, Epilogue::new().bias(&bias).activation(Activation::Relu))?;
+    dnn.conv2d(&conv, &mut y, &x, &w, if groups == 1 { fused } else { Epilogue::new() })?;
     Ok(start.elapsed())
 }
 
@@ -339,7 +341,7 @@ fn an_engine_that_compiles_is_the_last_resort() -> Outcome {
     // The first two engines are suggested, and the third is a fallback.
     for (compiling, chosen) in [(0, 0), (1, 1), (2, 2), (3, 0)] {
         stand_in::COMPILING.store(compiling, Relaxed);
-        layer::<f16>(&mut Sheet::new()?.dnn, [1, 2, 3, 1], Layout::Nhwc)?;
+        layer::<f16>(&mut Sheet::new()?.dnn, [1, 2, 3, 1, 1], Layout::Nhwc)?;
         assert_eq!(stand_in::LAST_PLAN.load(Relaxed), chosen, "where {compiling} compile");
     }
     Ok(())
@@ -356,11 +358,13 @@ fn a_new_batch_size_compiles_nothing() -> Outcome {
         ("f32", layer::<f32>),
     ];
     for (name, layer) in types {
-        for [layout, shape] in indices([2, 3]) {
+        for [layout, shape] in indices([2, 4]) {
             let layout = [Layout::Nhwc, Layout::Nchw][layout];
-            let [channels, side, filter] = [[64, 56, 3], [256, 14, 1], [512, 7, 3]][shape];
-            let times =
-                (17..26).map(|batch| layer(&mut dnn, [batch, channels, side, filter], layout));
+            // cuDNN's first choice for the depthwise one is an engine that compiles.
+            let [channels, side, filter, groups] =
+                [[64, 56, 3, 1], [256, 14, 1, 1], [512, 7, 3, 1], [8, 5, 3, 8]][shape];
+            let times = (17..26)
+                .map(|batch| layer(&mut dnn, [batch, channels, side, filter, groups], layout));
             let mut times = times.collect::<Outcome<Vec<_>>>()?;
             times.sort();
             let report = format!("{name} {layout:?} with {channels} channels: {times:?}");
