@@ -13,7 +13,8 @@ try:
 except ImportError as error:
     sys.exit(f"{error}: run `pip install torch transformers`")
 
-TOKENS, DECODED = 512, 256
+# The decoded positions cross 1,024, where attention takes a second block.
+TOKENS, DECODED = 1152, 256
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 STRETCHED = dict(
     rope_type="llama3", factor=32.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=8192
@@ -22,11 +23,14 @@ LLAMA_3 = dict(
     num_attention_heads=32, num_key_value_heads=8, vocab_size=128256, max_position_embeddings=131072,
     rope_theta=5e5, rope_scaling=STRETCHED,
 )
+SMOL = dict(
+    hidden_size=576, intermediate_size=1536, num_attention_heads=9, num_key_value_heads=3, vocab_size=49152,
+    max_position_embeddings=8192, rope_theta=1e5, tie_word_embeddings=True,
+)
 SHAPES = {
-    "135m": dict(
-        hidden_size=576, intermediate_size=1536, num_hidden_layers=30, num_attention_heads=9, num_key_value_heads=3,
-        vocab_size=49152, max_position_embeddings=8192, rope_theta=1e5, tie_word_embeddings=True,
-    ),
+    "135m": dict(SMOL, num_hidden_layers=30),
+    # For two ranks on one GPU, which take turns at every sum. Their shares of the heads differ.
+    "135m-short": dict(SMOL, num_hidden_layers=2),
     "1b": dict(LLAMA_3, hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, tie_word_embeddings=True),
     # Two layers of Llama-3.1-8B, for its larger heads and its own last matrix.
     "8b-short": dict(LLAMA_3, hidden_size=4096, intermediate_size=14336, num_hidden_layers=2),

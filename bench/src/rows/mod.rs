@@ -13,6 +13,7 @@ pub mod kernel_cache;
 mod launch;
 mod launch_streams;
 mod launch_threads;
+mod llama;
 mod pinned;
 mod pinned_alloc;
 mod pipeline;
@@ -47,6 +48,7 @@ const GROUPS: &[&[Row]] = &[
     grow::ROWS,
     dnn::ROWS,
     attention::ROWS,
+    llama::ROWS,
     all_reduce::ROWS,
     kernel_cache::ROWS,
 ];

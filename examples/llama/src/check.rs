@@ -1,7 +1,6 @@
 //! Holding the logits against those that `sample.py` got from transformers.
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
 use cuda_safe::prelude::*;
@@ -11,11 +10,10 @@ use crate::Engine;
 
 /// Our greatest error may be this many times that of transformers in `bf16`.
 const FACTOR: f32 = 1.5;
-const TIMED_STEPS: usize = 64;
 
 /// Decodes the sample's tokens in the last slot, with other sequences in the rest, and fails unless
-/// the logits are near enough. It then times further steps, and gives a line about both.
-pub fn check(engine: &mut Engine, sample: &Path) -> Result<String> {
+/// the logits are near enough, and the tokens are those that the `temperature` makes likely.
+pub fn check(engine: &mut Engine, sample: &Path, temperature: f32) -> Result<String> {
     let bytes = std::fs::read(sample).with_context(|| format!("reading {}", sample.display()))?;
     let file = SafeTensors::deserialize(&bytes)?;
     let words = |name| {
@@ -34,30 +32,38 @@ pub fn check(engine: &mut Engine, sample: &Path) -> Result<String> {
     let (earlier, decoded) = ids.split_at(ids.len() - steps);
     for slot in 0..=last {
         let len = if slot == last { earlier.len() } else { slot.min(earlier.len()) };
-        engine.join(slot, &ids[..=len], steps + TIMED_STEPS, 0)?;
+        engine.join(slot, &ids[..=len], steps, 0)?;
     }
-    let mut ours = 0.0;
+    let (mut ours, mut excess, mut variance) = (0.0, 0.0, 0.0);
     for (&token, wanted) in decoded.iter().zip(logits.chunks(vocabulary)) {
         engine.feed(last, token).and_then(|()| engine.step())?;
-        let got = engine.slots.logits.slice(last * vocabulary..)?.to_vec()?;
+        let got = engine.logits(last)?;
         // In this order a NaN is the greatest.
         let errors = got.iter().zip(wanted).map(|(got, wanted)| (got - wanted).abs());
         ours = errors.chain([ours]).max_by(f32::total_cmp).unwrap_or(ours);
         let picked = engine.slots.tokens.to_vec()?[last] as usize;
-        ensure!(
-            got.iter().all(|other| *other <= got[picked]),
-            "token {picked} is not the likeliest"
-        );
+        let (mean, spread) = moments(&got, temperature.into());
+        (excess, variance) = (excess + f64::from(got[picked]) - mean, variance + spread);
     }
     let errors = format!(
         "over {steps} positions our greatest error is {ours:.4}, and transformers' in bf16 {theirs:.4}"
     );
     ensure!(ours <= FACTOR * theirs, "{errors}");
+    ensure!(
+        excess * excess <= 16.0 * variance,
+        "the picked logits are {excess:.2} from their expected sum, whose variance is {variance:.2}"
+    );
+    Ok(errors)
+}
 
-    let start = Instant::now();
-    (0..TIMED_STEPS).try_for_each(|_| engine.step())?;
-    engine.stream().synchronize()?;
-    let each = start.elapsed() / TIMED_STEPS as u32;
-    (0..=last).try_for_each(|slot| engine.leave(slot))?;
-    Ok(format!("{errors}; a step from position {} takes {each:.3?}", ids.len()))
+/// The mean and the variance of a logit that is sampled at this temperature.
+fn moments(logits: &[f32], temperature: f64) -> (f64, f64) {
+    let top = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
+    let mut sums = [0.0; 3];
+    for below in logits.iter().map(|&logit| f64::from(logit) - top) {
+        let weight = if below == 0.0 { 1.0 } else { (below / temperature).exp() };
+        sums = [sums[0] + weight, sums[1] + weight * below, sums[2] + weight * below * below];
+    }
+    let mean = sums[1] / sums[0];
+    (top + mean, sums[2] / sums[0] - mean * mean)
 }

@@ -7,8 +7,8 @@ use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Files;
-use crate::kernels::CHUNK;
+/// The decoding kernels take their inputs this many at a time.
+pub(crate) const CHUNK: usize = 64;
 
 /// The shape of a model of the Llama architecture.
 #[derive(Clone, Deserialize)]
@@ -53,9 +53,9 @@ pub struct Share {
 }
 
 impl Config {
-    /// Reads `config.json`, and refuses a model that this program can't run.
-    pub fn read(files: &Files) -> Result<Self> {
-        let json: Value = files.json("config.json")?;
+    /// Takes the text of `config.json`, and refuses a model that this program can't run.
+    pub fn parse(text: &str) -> Result<Self> {
+        let json: Value = serde_json::from_str(text).context("reading `config.json`")?;
         let kind = &json["model_type"];
         ensure!(kind == "llama", "the model's type is {kind}, and only \"llama\" is supported");
         let usual = [

@@ -67,6 +67,12 @@ impl Engine {
         self.dnn.stream()
     }
 
+    /// The logits that the last step gave in a slot.
+    pub fn logits(&self, slot: usize) -> Result<Vec<f32>> {
+        let vocabulary = self.weights.config.vocab_size;
+        Ok(self.slots.logits.slice(slot * vocabulary..(slot + 1) * vocabulary)?.to_vec()?)
+    }
+
     /// The bytes that a cache of this many tokens takes, on the rank where that is most.
     pub(crate) fn cache_bytes(&self, tokens: usize) -> usize {
         let Weights { config, share, layers, .. } = &self.weights;

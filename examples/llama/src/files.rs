@@ -42,7 +42,8 @@ impl Files {
         }
     }
 
-    pub(crate) fn text(&self, name: &str) -> Result<String> {
+    /// The text of one of its files.
+    pub fn text(&self, name: &str) -> Result<String> {
         read_text(&self.path(name)?)
     }
 

@@ -13,7 +13,8 @@ use clap::{ArgGroup, Parser};
 use cuda_safe::dnn::DnnHandle;
 use cuda_safe::prelude::*;
 use llama::{
-    Config, Engine, Event, Files, Request, Server, Settings, Text, Weights, check, read_prompts,
+    Config, Engine, Event, Files, Request, Server, Settings, Shards, Text, Weights, check,
+    read_prompts, soak,
 };
 
 /// Answers prompts with a model of the Llama architecture.
@@ -27,8 +28,11 @@ struct Arguments {
     #[arg(long, group = "work", value_name = "FILE")]
     prompts: Option<PathBuf>,
     /// Hold the logits against a file from sample.py
-    #[arg(long, group = "work", value_name = "SAMPLE", conflicts_with = "temperature")]
+    #[arg(long, group = "work", value_name = "SAMPLE")]
     check: Option<PathBuf>,
+    /// Serve 2,000 random requests, and fail unless memory stays flat
+    #[arg(long, group = "work")]
+    soak: bool,
     /// A folder, or a name on the Hugging Face Hub
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
@@ -75,10 +79,10 @@ fn main() -> Result<()> {
         None => arguments.prompt.iter().map(|prompt| (1, prompt.clone())).collect(),
     };
     let (files, ranks) = (Files::find(&arguments.model)?, arguments.ranks.get());
-    let config = Config::read(&files)?;
+    let config = Config::parse(&files.text("config.json")?)?;
     let share = config.share(rank, ranks)?;
-    let text = arguments.check.is_none().then(|| Text::read(&files)).transpose()?;
-    Weights::fetch(&files)?;
+    let text = (!prompts.is_empty()).then(|| Text::read(&files)).transpose()?;
+    let shards = Shards::open(&files)?;
     if ranks > 1 && arguments.id.is_none() {
         return ranks::start(ranks);
     }
@@ -87,7 +91,8 @@ fn main() -> Result<()> {
     let world =
         arguments.id.as_ref().map(|id| ranks::join(&device, id, rank, ranks)).transpose()?;
     let mut dnn = DnnHandle::new(&Context::primary(&device)?)?;
-    let weights = Weights::load(&mut dnn, &files, config, share)?;
+    let stream = dnn.stream().clone();
+    let weights = Weights::load(&stream, config, share, |wanted| shards.read(&mut dnn, wanted))?;
     let batch =
         usize::from(arguments.batch).min(if text.is_some() { prompts.len() } else { usize::MAX });
     let settings = Settings { batch, budget: (arguments.budget as usize / 2) << 21, temperature };
@@ -97,7 +102,8 @@ fn main() -> Result<()> {
         if rank == 0 { Box::new(io::stdout()) } else { Box::new(io::sink()) };
     let summary = match (&text, &arguments.check) {
         (Some(text), _) => answer(&mut engine, text, &prompts, &arguments, &mut output)?,
-        (None, sample) => check(&mut engine, sample.as_ref().context("there is no work")?)?,
+        (None, Some(sample)) => check(&mut engine, sample, temperature)?,
+        (None, None) => soak(&mut engine)?,
     };
     if rank == 0 {
         eprintln!("loaded in {loaded:.2?}; {summary}");

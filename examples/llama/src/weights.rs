@@ -1,19 +1,13 @@
-//! One rank's weights, from safetensors files to the GPU.
+//! One rank's weights, as the kernels want them.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 
-use anyhow::{Context as _, Result, bail, ensure};
-use cuda_safe::dnn::{CastElement, DnnHandle, Scaling, bf16, f16};
+use anyhow::Result;
+use cuda_safe::dnn::bf16;
 use cuda_safe::prelude::*;
 use indicatif::{ProgressBar, ProgressIterator};
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
-use serde::Deserialize;
 
-use crate::{Config, Files, Share};
+use crate::{Config, Share};
 
 pub(crate) type Matrix = DeviceBuffer<bf16>;
 
@@ -40,15 +34,27 @@ pub(crate) struct Layer {
     pub down: Matrix,
 }
 
-impl Weights {
-    /// Downloads the files that aren't here yet, and reads their headers.
-    pub fn fetch(files: &Files) -> Result<()> {
-        Shard::all(files).map(drop)
-    }
+/// Some consecutive elements of a tensor, and the place for them.
+pub struct Wanted<'a> {
+    /// It has room for just those elements.
+    pub to: ViewMut<'a, bf16>,
+    /// The tensor's name on the Hub.
+    pub name: &'a str,
+    /// The shape that the whole tensor must have.
+    pub shape: &'a [usize],
+    /// The index of the first element.
+    pub first: usize,
+}
 
-    /// Uploads a rank's share of the files, with a progress bar.
-    pub fn load(dnn: &mut DnnHandle, files: &Files, config: Config, share: Share) -> Result<Self> {
-        let mut loader = Loader { shards: Shard::all(files)?, dnn };
+impl Weights {
+    /// Has `read` fill in a rank's share of each tensor, with a progress bar.
+    pub fn load(
+        stream: &Stream,
+        config: Config,
+        share: Share,
+        read: impl FnMut(Wanted) -> Result<()>,
+    ) -> Result<Self> {
+        let mut loader = Loader { stream, read };
         let (width, inner, size) =
             (config.hidden_size, config.intermediate_size, config.head_size());
         let of_heads = |heads: &Range<usize>| heads.start * size..heads.end * size;
@@ -102,116 +108,38 @@ impl Weights {
     }
 }
 
-struct Shard {
-    file: File,
-    tensors: Metadata,
-    /// Where the tensors' bytes start.
-    start: u64,
-}
-
-impl Shard {
-    fn all(files: &Files) -> Result<Vec<Self>> {
-        #[derive(Deserialize)]
-        struct Index {
-            weight_map: HashMap<String, String>,
-        }
-        let names: BTreeSet<_> = match files.has("model.safetensors.index.json") {
-            true => files
-                .json::<Index>("model.safetensors.index.json")?
-                .weight_map
-                .into_values()
-                .collect(),
-            false => ["model.safetensors".into()].into(),
-        };
-        let open = |name: &String| {
-            Self::new(File::open(files.path(name)?)?).with_context(|| format!("reading `{name}`"))
-        };
-        names.iter().map(open).collect()
-    }
-
-    fn new(mut file: File) -> Result<Self> {
-        let mut size = [0; 8];
-        file.read_exact(&mut size)?;
-        let size = u64::from_le_bytes(size);
-        ensure!(size < file.metadata()?.len(), "it is cut short, or is a pointer of Git LFS");
-        let tensors = serde_json::from_reader(std::io::BufReader::new((&file).take(size)))?;
-        Ok(Self { file, tensors, start: 8 + size })
-    }
-}
-
 /// The length of a tensor's axis, and the part of it that is wanted.
 type Axis = (usize, Range<usize>);
 
-struct Loader<'a> {
-    shards: Vec<Shard>,
-    dnn: &'a mut DnnHandle,
+struct Loader<'a, F> {
+    stream: &'a Stream,
+    read: F,
 }
 
-impl Loader<'_> {
+impl<F: FnMut(Wanted) -> Result<()>> Loader<'_, F> {
     fn gains(&mut self, name: &str, width: usize) -> Result<Matrix> {
-        let mut gains = DeviceBuffer::alloc(self.dnn.stream(), width)?;
-        self.read(gains.as_view_mut(), name, &[width], 0).map(|()| gains)
+        let (mut gains, name) = (Matrix::alloc(self.stream, width)?, &format!("{name}.weight"));
+        (self.read)(Wanted { to: gains.as_view_mut(), name, shape: &[width], first: 0 })?;
+        Ok(gains)
     }
 
     /// Some rows of each of these tensors, one after another, and of those some columns.
     fn stack(&mut self, parts: &[(String, &Axis)], (width, columns): &Axis) -> Result<Matrix> {
-        let (stream, height) = (
-            self.dnn.stream().clone(),
-            parts.iter().map(|(_, (_, rows))| rows.len()).sum::<usize>(),
-        );
-        let (mut all, mut at) = (DeviceBuffer::alloc(&stream, height * width)?, 0);
+        let (stream, height) =
+            (self.stream, parts.iter().map(|(_, rows)| rows.1.len()).sum::<usize>());
+        let (mut all, mut at) = (Matrix::alloc(stream, height * width)?, 0);
         for (name, (total, rows)) in parts {
-            let to = all.slice_mut(at..at + rows.len() * width)?;
+            let (to, name) =
+                (all.slice_mut(at..at + rows.len() * width)?, &format!("{name}.weight"));
             at += to.len();
-            self.read(to, name, &[*total, *width], rows.start * width)?;
+            (self.read)(Wanted { to, name, shape: &[*total, *width], first: rows.start * width })?;
         }
         if columns.len() == *width {
             return Ok(all);
         }
         let (mut part, size) =
-            (DeviceBuffer::alloc(&stream, height * columns.len())?, (columns.len(), height));
+            (Matrix::alloc(stream, height * columns.len())?, (columns.len(), height));
         stream.copy_2d(&mut part, columns.len(), &all.slice(columns.start..)?, *width, size)?;
         Ok(part)
     }
-
-    /// Fills `to` from a tensor's elements, starting with the `first`.
-    fn read(
-        &mut self,
-        mut to: ViewMut<bf16>,
-        name: &str,
-        shape: &[usize],
-        first: usize,
-    ) -> Result<()> {
-        let name = format!("{name}.weight");
-        let found = self.shards.iter().find_map(|shard| Some((shard, shard.tensors.info(&name)?)));
-        let (shard, info) = found.with_context(|| format!("the model has no tensor `{name}`"))?;
-        ensure!(
-            info.shape == shape,
-            "`{name}` is {:?}, and `config.json` makes it {shape:?}",
-            info.shape
-        );
-        let offset = shard.start + (info.data_offsets.0 + first * info.dtype.bitsize() / 8) as u64;
-        let loaded = match info.dtype {
-            Dtype::BF16 => self
-                .dnn
-                .stream()
-                .upload_file(&mut to, &shard.file, offset, |_, _| ())
-                .map_err(Into::into),
-            Dtype::F16 => convert::<f16>(self.dnn, to, &shard.file, offset),
-            Dtype::F32 => convert::<f32>(self.dnn, to, &shard.file, offset),
-            other => bail!("`{name}` is {other:?}, not BF16, F16 or F32"),
-        };
-        loaded.with_context(|| format!("loading `{name}`"))
-    }
-}
-
-fn convert<T: CastElement>(
-    dnn: &mut DnnHandle,
-    mut to: ViewMut<bf16>,
-    file: &File,
-    offset: u64,
-) -> Result<()> {
-    let mut stored = DeviceBuffer::<T>::alloc(dnn.stream(), to.len())?;
-    dnn.stream().upload_file(&mut stored, file, offset, |_, _| ())?;
-    Ok(dnn.cast(&mut to, &stored, Scaling::none())?)
 }

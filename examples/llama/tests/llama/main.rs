@@ -11,7 +11,7 @@ use std::{fs, iter};
 use anyhow::Result;
 use cuda_safe::dnn::DnnHandle;
 use cuda_safe::prelude::*;
-use llama::{Config, Files, Weights};
+use llama::{Config, Files, Shards, Weights};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
@@ -67,10 +67,14 @@ fn save_tiny(folder: &Path) -> Result<()> {
 }
 
 fn load(files: &Files, (rank, ranks): (usize, usize)) -> Result<(DnnHandle, Weights)> {
-    let (mut dnn, config) =
-        (DnnHandle::new(&Context::primary(&Device::get(0)?)?)?, Config::read(files)?);
+    let (mut dnn, config) = (
+        DnnHandle::new(&Context::primary(&Device::get(0)?)?)?,
+        Config::parse(&files.text("config.json")?)?,
+    );
     let share = config.share(rank, ranks)?;
-    Weights::load(&mut dnn, files, config, share).map(|weights| (dnn, weights))
+    let (stream, shards) = (dnn.stream().clone(), Shards::open(files)?);
+    let weights = Weights::load(&stream, config, share, |wanted| shards.read(&mut dnn, wanted))?;
+    Ok((dnn, weights))
 }
 
 #[track_caller]

@@ -24,29 +24,35 @@ fn register_stand_ins() {
             k.write(k.arg::<u64>(0) + u64::from(4 * slot * width), &[token])
         });
     });
-    register_kernel("project", |k| {
-        let [batch, outputs, inputs] = [5, 6, 7].map(|index| u64::from(k.arg::<u32>(index)));
-        for slot in 0..batch {
-            let token = k.read::<u32>(k.arg::<u64>(2) + 4 * slot * inputs, 1);
-            k.write(k.arg::<u64>(0) + 4 * slot * outputs, &token);
-        }
-    });
+    // The places of the output, the input and the batch among the arguments, and the bytes of an element.
+    let products = [("project", [0, 2, 5], 4), ("gate", [0, 2, 5], 2), ("add", [1, 5, 6], 2)];
+    for (name, [y, x, sizes], y_bytes) in products {
+        register_kernel(name, move |k| {
+            let [batch, outputs, inputs] = [0, 1, 2].map(|n| u64::from(k.arg::<u32>(sizes + n)));
+            // With no inputs, `add` starts from the hidden state.
+            let (x, pitch) = if inputs == 0 { (0, 4 * outputs) } else { (x, 2 * inputs) };
+            for slot in 0..batch {
+                let token = k.read::<u32>(k.arg::<u64>(x) + slot * pitch, 1);
+                k.write(k.arg::<u64>(y) + slot * y_bytes * outputs, &token);
+            }
+        });
+    }
     register_kernel("attend", |k| {
         let [heads, key_heads, size, width] =
-            [4, 5, 6, 7].map(|index| u64::from(k.arg::<u32>(index)));
+            [6, 7, 8, 9].map(|index| u64::from(k.arg::<u32>(index)));
         let slots = k.grid()[1] as usize;
-        let table = k.read::<u64>(k.arg(1), 2 * slots);
+        let table = k.read::<u64>(k.arg(3), 2 * slots);
         for (slot, (&cache, &len)) in
             iter::zip(0.., table.iter().zip(&table[slots..])).filter(|(_, (_, len))| **len > 0)
         {
             let token =
-                k.read::<u32>(k.arg::<u64>(2) + 4 * slot * (heads + 2 * key_heads) * size, 1)[0];
+                k.read::<u32>(k.arg::<u64>(4) + 4 * slot * (heads + 2 * key_heads) * size, 1)[0];
             let position = len / width - 1;
             k.write(cache + 2 * position * width, &[token]);
             // A cache that lost its first token would change the answer.
             let first = k.read::<u32>(cache, 1)[0];
             k.write(
-                k.arg::<u64>(0) + 4 * slot * heads * size,
+                k.arg::<u64>(0) + 2 * slot * heads * size,
                 &[next(token + first, position as usize)],
             );
         }
