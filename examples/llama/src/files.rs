@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
+use hf_hub::Cache;
 use hf_hub::api::sync::{ApiBuilder, ApiRepo};
 use serde::de::DeserializeOwned;
 
@@ -16,15 +17,24 @@ pub enum Files {
 }
 
 impl Files {
-    /// The folder at this path if there is one, and else the Hub's model of this name.
+    /// The folder at this path if there is one, and else the Hub's model of this name. If the
+    /// Hub doesn't answer, an earlier download serves.
     pub fn find(model: &str) -> Result<Self> {
         if Path::new(model).is_dir() {
             return Ok(Self::Folder(model.into()));
         }
         let repo = ApiBuilder::from_env().build()?.model(model.into());
-        let info = (repo.info())
-            .with_context(|| format!("`{model}` is no folder, and the Hub doesn't give it"))?;
-        Ok(Self::Hub(repo.into(), info.siblings.into_iter().map(|file| file.rfilename).collect()))
+        let downloaded = Cache::from_env().model(model.into()).get("config.json");
+        match (repo.info(), downloaded.as_deref().and_then(Path::parent)) {
+            (Ok(info), _) => {
+                let names = info.siblings.into_iter().map(|file| file.rfilename).collect();
+                Ok(Self::Hub(repo.into(), names))
+            }
+            (Err(_), Some(folder)) => Ok(Self::Folder(folder.into())),
+            (Err(error), None) => {
+                Err(error).context(format!("`{model}` is no folder, and the Hub doesn't give it"))
+            }
+        }
     }
 
     pub(crate) fn has(&self, name: &str) -> bool {

@@ -1,6 +1,7 @@
 //! The program on the simulator, which runs no kernel: `--check` on a GPU is the test of those.
 //! Serving needs NVRTC, and SmolLM2 is downloaded.
 
+mod hub;
 mod loading;
 mod serving;
 
