@@ -26,25 +26,41 @@
 //! # Ok(()) }
 //! ```
 //!
-//! - **Work is queued on a [`Stream`].** Buffers go in as `&` or `&mut`, and each remembers who
-//!   used it last. On another stream the GPU waits for that work; on the same one nothing is added.
-//! - **The host waits only when it looks**: [`to_vec`](Buffer::to_vec), a
+//! - **Work is queued on a [`Stream`].** Buffers go in as `&` or `&mut`, and each remembers the
+//!   work that used it last. Conflicting work on another stream waits for that work, on the GPU.
+//! - **The host waits only when it needs a result**: [`to_vec`](Buffer::to_vec), a
 //!   [guard](PinnedBuffer::read), a copy into a plain slice or from a large one, or a
 //!   `synchronize`.
 //! - **Drop anything, in any order, on any thread.** A child keeps its parent alive, and memory is
 //!   freed after the work that uses it. There is no context to bind.
-//! - **`unsafe` is for what no library can check**: what a kernel does, said once where it is
+//! - **`unsafe` is for what no library can check**: what a kernel does, stated once where it is
 //!   [declared](kernel!), a binary image, raw handles, and [work of your own](Stream::enqueue).
 //!
-//! The driver is loaded at run time, so a build needs no CUDA toolkit. [`sys`] has the raw calls.
+//! The driver is loaded at run time, so a build needs no CUDA toolkit. `docs/guide.md` in the
+//! repository goes from an empty crate to a graph, and has a glossary.
 //!
-//! | For | Start at |
-//! |---|---|
-//! | Moving data | [`Stream::copy`], [`PinnedBuffer`], [`Stream::upload_file`] |
-//! | Kernels | [`kernel!`], [`Module`], [`PointerTable`], [`Linker`], `PtxCache` |
-//! | Graphs and async | [`Stream::capture`], [`GraphBuilder`], [`Stream::completion`] |
-//! | Memory that grows or is shared | `VirtualBuffer`, `SharedMemoryPool`, [`Mapping`] |
-//! | Other libraries | [`Stream::enqueue`], [`Stream::enqueue_all`], [`Stream::borrow_raw`], [`View::from_raw_parts`] |
+//! # Names by task
+//!
+//! The [`prelude`] has the names that most programs need.
+//!
+//! | To | Start at | See also |
+//! |---|---|---|
+//! | Open a GPU | [`Device`], [`Context`] | [`DeviceInfo`], [`DeviceAttribute`], [`SmVersion`], [`ContextFlags`], [`Limit`], [`init`], [`driver_version`] |
+//! | Queue work and wait for it | [`Stream`] | [`Event`], [`Completion`], [`Stream::run_on_host`] |
+//! | Allocate | [`DeviceBuffer`], [`PinnedBuffer`] | [`ManagedBuffer`], [`MemoryPool`], [`Context::trim`], [`MemoryInfo`] |
+//! | Read, slice and split a buffer | [`Buffer`], [`BufferMut`] | [`View`], [`ViewMut`], [`Part`], [`SharedSlice`], [`ReadGuard`], [`WriteGuard`] |
+//! | Move data | [`Stream::copy`], [`Stream::fill`] | [`Stream::upload_file`], [`CopyBatch`], [`Staging`], [`copy`] |
+//! | Compile and load code | [`Module`], [`PtxCache`] | [`CudaSource`], [`Image`], [`JitOptions`], [`Linker`], [`KernelLibrary`], [`Diagnostic`] |
+//! | Call a kernel | [`kernel!`], [`Launch`] | [`Function`], [`KernelArg`], [`SliceArg`], [`PointerTable`], [`TensorMap`], [`Occupancy`] |
+//! | Record and replay work | [`Stream::capture`], [`GraphExec`] | [`Graph`], [`Temporaries`], [`GraphBuilder`], [`Task`], [`Stream::run_while`] |
+//! | Grow memory in place | [`VirtualBuffer`] | [`VirtualMemoryPool`], [`SharedMemoryPool`], [`Tenant`], [`Sleep`] |
+//! | Map memory by hand | [`VirtualAddressRange`] | [`PhysicalMemoryHandle`], [`Mapping`], [`MemoryAccess`] |
+//! | Run a neural network | [`dnn`] | [`DnnHandle`], [`BlasHandle`] |
+//! | Use several GPUs, or part of one | [`DevicePool`], [`nccl`] | [`Context::grant_peer_access`], [`GpuTopology`], [`GreenContext`] |
+//! | Work with another library | [`Stream::enqueue`], [`dlpack`] | [`Use`], [`Stream::borrow_raw`], [`View::from_raw_parts`], [`Stream::join_capture`] |
+//! | Share with another process | [`IpcBuffer`] | [`MemoryPool::shareable`], [`ImportedPool`], [`Event::interprocess`] |
+//! | Call the driver directly | [`sys`] | [`try_driver`], [`check`], [`driver_function`], [`Library`] |
+//! | Handle errors, and find bugs | [`CudaError`], [`debug`] | [`ErrorKind`], [`ErrorCode`], [`Kept`], [`ProfilerGuard`] |
 //!
 //! # Features
 //!
@@ -61,6 +77,11 @@
 //! | `link` | off | Linking to libcuda at link time, in place of the search for it |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// The table above links to names that a build with fewer features lacks.
+#![cfg_attr(
+    not(all(unix, feature = "dlpack", feature = "dnn", feature = "elastic", feature = "nccl")),
+    allow(rustdoc::broken_intra_doc_links)
+)]
 
 mod util;
 
@@ -99,6 +120,9 @@ pub mod nccl;
 
 #[cfg(doctest)]
 mod misuse;
+
+#[cfg(all(doctest, feature = "dnn", feature = "elastic", feature = "nccl"))]
+mod manual;
 
 #[cfg(all(test, cuda_safe_loom))]
 mod model_check;
