@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// Locks without regard to poison: what our locks guard is whole wherever a caller's code runs.
@@ -14,6 +15,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Reading takes no lock.
 #[derive(Default)]
 pub(crate) struct Locals(OnceLock<Box<(Box<dyn Any + Send + Sync>, Locals)>>);
+
+// The values are ours, and like what our locks guard they are whole wherever a caller's code runs.
+impl UnwindSafe for Locals {}
+impl RefUnwindSafe for Locals {}
 
 impl Locals {
     #[inline]

@@ -101,10 +101,6 @@ driver_enum! {
         MemoryPoolsSupported = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
         /// Flag: GPUDirect RDMA works. Since CUDA 11.3.
         GpuDirectRdmaSupported = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
-        /// Flag: it works on virtual memory too.
-        GpuDirectRdmaWithVmmSupported = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-        /// Flag: memory can be given to other devices as a dma-buf. Since CUDA 11.7.
-        DmaBufSupported = CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
         /// Flag: blocks can be launched in clusters. Since CUDA 11.8.
         ClusterLaunch = CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH,
         /// Flag: kernels can use tensor maps. Since CUDA 12.0.
@@ -113,6 +109,10 @@ driver_enum! {
         MulticastSupported = CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
         /// The nearest NUMA node of the host, or -1. Since CUDA 12.2.
         HostNumaId = CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
+        /// Flag: GPUDirect RDMA works on virtual memory too.
+        GpuDirectRdmaWithVmmSupported = CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        /// Flag: memory can be given to other devices as a dma-buf. Since CUDA 11.7.
+        DmaBufSupported = CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
         /// Flag: it can map the host's memory as virtual memory. Since CUDA 12.9.
         HostVirtualMemorySupported = CU_DEVICE_ATTRIBUTE_HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
     }

@@ -55,10 +55,10 @@ pub enum NodeKind {
     Empty,
     /// It records an event.
     RecordEvent,
-    /// It runs its body if, or while, a word is not zero.
-    Conditional,
     /// Something else, which foreign work queued.
     Other,
+    /// It runs its body if, or while, a word is not zero.
+    Conditional,
 }
 
 impl Node {

@@ -40,8 +40,6 @@ driver_enum! {
         MaxDynamicSharedSizeBytes = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
         /// The percentage of L1 that it would like as shared memory, or -1. It can be set.
         PreferredSharedMemoryCarveout = CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-        /// Flag: it can be launched only in clusters. Since CUDA 11.8.
-        ClusterSizeMustBeSet = CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
         /// The `x` of the cluster that it was compiled for, or 0. Since CUDA 11.8.
         RequiredClusterWidth = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
         /// The `y` of that cluster, or 0. Since CUDA 11.8.
@@ -50,6 +48,8 @@ driver_enum! {
         RequiredClusterDepth = CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
         /// Flag: a cluster may have over 8 blocks. It can be set. Since CUDA 11.8.
         NonPortableClusterSizeAllowed = CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+        /// Flag: it can be launched only in clusters. Since CUDA 11.8.
+        ClusterSizeMustBeSet = CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET,
     }
 }
 

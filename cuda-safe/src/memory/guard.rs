@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
@@ -26,6 +27,11 @@ pub struct WriteGuard<'a, T> {
     elements: Elements<'a, T>,
     borrow: PhantomData<&'a mut [T]>,
 }
+
+// Like the slices that they stand for.
+impl<T: RefUnwindSafe> UnwindSafe for ReadGuard<'_, T> {}
+impl<T: RefUnwindSafe> RefUnwindSafe for ReadGuard<'_, T> {}
+impl<T: RefUnwindSafe> RefUnwindSafe for WriteGuard<'_, T> {}
 
 /// A hold on some bytes, and their elements. A reference in their place would be promised to the
 /// compiler until the end of any function that took the guard, even one that dropped it.

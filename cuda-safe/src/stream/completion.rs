@@ -1,6 +1,7 @@
 //! The end of some work, as a future.
 
 use std::ffi::c_void;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::{fmt, iter};
@@ -38,6 +39,10 @@ pub struct Completion {
     _ticket: Option<Ticket>,
     context: Context,
 }
+
+// A waker that panics leaves it as it was.
+impl UnwindSafe for Completion {}
+impl RefUnwindSafe for Completion {}
 
 impl Stream {
     /// A future for the end of all that has been queued here so far. Later work on the stream

@@ -1,6 +1,7 @@
 //! Memory that has no address of its own.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -26,6 +27,10 @@ pub struct PhysicalMemoryHandle {
     pub(super) device: Device,
     pub(super) host_node: Option<u32>,
 }
+
+// No panic leaves its state half changed.
+impl UnwindSafe for PhysicalMemoryHandle {}
+impl RefUnwindSafe for PhysicalMemoryHandle {}
 
 /// Where a [`PhysicalMemoryHandle`] is made, and what may be done with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

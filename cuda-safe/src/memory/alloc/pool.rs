@@ -1,6 +1,7 @@
 //! Pools of the caller's own.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -27,6 +28,10 @@ use crate::util::lock;
 #[derive(Clone)]
 #[doc(alias = "CUmemoryPool", alias = "cuMemPoolDestroy")]
 pub struct MemoryPool(Arc<Shared>);
+
+// No panic leaves its state half changed.
+impl UnwindSafe for MemoryPool {}
+impl RefUnwindSafe for MemoryPool {}
 
 struct Shared {
     frees: Arc<Frees>,
