@@ -2,6 +2,8 @@
 
 use std::error::Error;
 
+use cuda_safe::dnn::{Conv2d, DnnError};
+use cuda_safe::nccl::NcclError;
 use cuda_safe::prelude::*;
 use cuda_safe::sys::CUresult;
 use cuda_safe::{DriverVersion, ErrorCode, ErrorKind, Image, check, driver_function};
@@ -17,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         case!(an_unknown_code_keeps_its_number),
         case!(only_faults_are_fatal),
         case!(an_io_failure_keeps_its_source_and_does_not_repeat_it),
+        case!(a_converted_error_keeps_its_message_and_its_original),
         case!(handles_and_buffers_cross_threads),
     ]
 }
@@ -89,6 +92,23 @@ fn an_io_failure_keeps_its_source_and_does_not_repeat_it() -> Outcome {
     assert_eq!(error.kind(), ErrorKind::Io);
     assert_eq!(error.to_string(), "reading no/such.ptx failed [CUDA_ERROR_FILE_NOT_FOUND]");
     assert_eq!(format!("{error:?}"), format!("{error}: {}", source.unwrap()));
+    Ok(())
+}
+
+fn a_converted_error_keeps_its_message_and_its_original() -> Outcome {
+    let invalid = Conv2d::new([1, 3, 8, 8], [1, 2, 1, 1]).output_shape().unwrap_err();
+    let error = CudaError::from(invalid.clone());
+    assert_eq!(error.to_string(), format!("{invalid} [CUDA_ERROR_INVALID_VALUE]"));
+    assert!(matches!(error.downcast_ref(), Some(DnnError::Invalid { .. })));
+    assert_eq!((error.kind(), error.source().is_none()), (ErrorKind::Refused, true));
+
+    let error = CudaError::from(NcclError::Aborted);
+    assert!(matches!(error.downcast_ref(), Some(NcclError::Aborted)));
+    assert_eq!((error.kind(), error.source().is_none()), (ErrorKind::Library, true));
+
+    let unread = Image::ptx_file("no/such.ptx").unwrap_err();
+    assert_eq!(format!("{:?}", DnnError::from(unread.clone())), format!("{unread:?}"));
+    assert_eq!(format!("{:?}", NcclError::from(unread.clone())), format!("{unread:?}"));
     Ok(())
 }
 

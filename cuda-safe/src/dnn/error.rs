@@ -6,7 +6,7 @@ use cuda_sys::LibraryLoadError;
 use cuda_sys::cudnn::cudnnStatus_t;
 
 use super::{BlasStatus, CudnnStatus};
-use crate::error::{CudaError, ErrorCode};
+use crate::error::{CudaError, ErrorCode, ErrorKind, write_with_sources};
 
 /// The result of an operation of a [`DnnHandle`](super::DnnHandle).
 pub type DnnResult<T> = Result<T, DnnError>;
@@ -83,24 +83,23 @@ impl DnnError {
     }
 }
 
-/// `main` and `unwrap` print with `Debug`, and their readers need the message.
 impl fmt::Debug for DnnError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write_with_sources(self, f)
     }
 }
 
-/// It takes the nearest code, and keeps the `DnnError` as its source.
+/// It takes the nearest code, and keeps the `DnnError` for [`CudaError::downcast_ref`].
 impl From<DnnError> for CudaError {
     fn from(error: DnnError) -> Self {
-        let code = match error {
+        let (kind, code) = match error {
             DnnError::Cuda(error) => return error,
             DnnError::Load(error) => return error.into(),
-            DnnError::Invalid { .. } => ErrorCode::InvalidValue,
-            _ if error.is_unsupported() => ErrorCode::NotSupported,
-            _ => ErrorCode::Unknown,
+            DnnError::Invalid { .. } => (ErrorKind::Refused, ErrorCode::InvalidValue),
+            _ if error.is_unsupported() => (ErrorKind::Library, ErrorCode::NotSupported),
+            _ => (ErrorKind::Library, ErrorCode::Unknown),
         };
-        Self::new(code, error.to_string()).caused_by(error)
+        Self::converted(kind, code, error)
     }
 }
 

@@ -7,7 +7,7 @@ use cuda_sys::cudnn::cudnnHandle_t;
 use super::cudnn::Cudnn;
 use super::error::invalid;
 use super::workspace::Workspaces;
-use super::{BlasHandle, DnnResult};
+use super::{BlasHandle, DnnResult, plan};
 use crate::context::Context;
 use crate::device::SmVersion;
 use crate::error::{CudaError, ErrorCode};
@@ -158,8 +158,8 @@ impl DnnHandle {
     }
 
     fn shrink_plans(&mut self, capacity: usize) {
-        self.blas.plans.shrink_to(capacity);
-        self.cudnn.plans.shrink_to(capacity);
+        plan::shrink_to(&mut self.blas.plans, capacity);
+        plan::shrink_to(&mut self.cudnn.plans, capacity);
     }
 }
 

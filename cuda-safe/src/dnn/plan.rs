@@ -1,9 +1,9 @@
 //! What both libraries' plans have in common, and the cache of them.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 
 use cuda_sys::{CUdeviceptr, CUstream};
+use lru::LruCache;
 
 use super::error::invalid;
 use super::{BlasElement, DnnResult, Epilogue};
@@ -117,39 +117,9 @@ pub(super) trait Plan: Send {
     }
 }
 
-/// Plans by what they compute. The one used longest ago makes room.
-pub(super) struct Plans<K, P> {
-    entries: HashMap<K, (u64, P)>,
-    clock: u64,
-}
-
-impl<K: Copy + Eq + Hash, P> Plans<K, P> {
-    pub(super) fn new() -> Self {
-        Self { entries: HashMap::new(), clock: 0 }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub(super) fn get(&mut self, key: &K) -> Option<&P> {
-        let (used, plan) = self.entries.get_mut(key)?;
-        self.clock += 1;
-        *used = self.clock;
-        Some(plan)
-    }
-
-    pub(super) fn insert(&mut self, key: K, plan: P, capacity: usize) {
-        self.clock += 1;
-        self.entries.insert(key, (self.clock, plan));
-        self.shrink_to(capacity);
-    }
-
-    pub(super) fn shrink_to(&mut self, capacity: usize) {
-        while self.entries.len() > capacity
-            && let Some((&oldest, _)) = self.entries.iter().min_by_key(|(_, (used, _))| *used)
-        {
-            self.entries.remove(&oldest);
-        }
+/// Drops the plans that were used longest ago. A cache's own limit won't do, since ours can be zero.
+pub(super) fn shrink_to<K: Eq + Hash, P>(plans: &mut LruCache<K, P>, capacity: usize) {
+    while plans.len() > capacity {
+        plans.pop_lru();
     }
 }

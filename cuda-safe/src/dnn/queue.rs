@@ -2,7 +2,9 @@
 
 use std::hash::Hash;
 
-use super::plan::{Operands, Plan, Plans};
+use lru::LruCache;
+
+use super::plan::{Operands, Plan, shrink_to};
 use super::workspace::Workspaces;
 use super::{DnnError, DnnResult, tune};
 use crate::error::CudaResult;
@@ -51,9 +53,9 @@ impl Queue {
     /// # Safety
     ///
     /// Those plans are for the operands' lengths and alignments.
-    pub(super) unsafe fn run<K: Copy + Eq + Hash, P: Plan>(
+    pub(super) unsafe fn run<K: Eq + Hash, P: Plan>(
         &mut self,
-        (plans, key): (&mut Plans<K, P>, K),
+        (plans, key): (&mut LruCache<K, P>, K),
         operands: Operands<'_>,
         scalars: P::Scalars,
         candidates: impl FnOnce() -> DnnResult<Candidates<P>>,
@@ -87,7 +89,12 @@ impl Queue {
             match unsafe { self.submit(&plan, operands, scalars) } {
                 // Some engines only decline when they are asked to run, before they queue anything.
                 Err(error) if error.is_unsupported() => declined.push(error.to_string()),
-                outcome => return outcome.map(|()| plans.insert(key, plan, self.plan_capacity)),
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    plans.put(key, plan);
+                    shrink_to(plans, self.plan_capacity);
+                    return Ok(());
+                }
             }
         }
         declined.append(&mut unbuilt);

@@ -118,7 +118,10 @@ impl Communicator {
     ) -> NcclResult<Vec<Self>> {
         ensure_usable().and_then(|()| refuse_in_capture("making a communicator"))?;
         let Some(count) = c_int::try_from(size).ok().filter(|_| first < size) else {
-            refuse!(InvalidValue, "there can't be a rank {first} of {size}");
+            refuse!(
+                InvalidValue,
+                "there can't be a rank {first} of {size}: ranks are numbered from 0"
+            );
         };
         let nccl = cuda_sys::nccl::table()?;
         let alarm = match id.root() {

@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 use cuda_sys::LibraryLoadError;
 use cuda_sys::nccl::{Table, ncclResult_t};
 
-use crate::error::{CudaError, ErrorCode};
+use crate::error::{CudaError, ErrorCode, ErrorKind, status_enum, write_with_sources};
 
 /// The result of an operation of a [`Communicator`](super::Communicator).
 pub type NcclResult<T> = Result<T, NcclError>;
@@ -45,14 +45,13 @@ pub enum NcclError {
     PeerFailed,
 }
 
-/// `main` and `unwrap` print with `Debug`, and their readers need the message.
 impl fmt::Debug for NcclError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        write_with_sources(self, f)
     }
 }
 
-/// It takes the nearest code, and keeps the `NcclError` as its source.
+/// It takes the nearest code, and keeps the `NcclError` for [`CudaError::downcast_ref`].
 impl From<NcclError> for CudaError {
     fn from(error: NcclError) -> Self {
         let code = match error {
@@ -62,74 +61,32 @@ impl From<NcclError> for CudaError {
             NcclError::TimedOut(_) => ErrorCode::Timeout,
             NcclError::Aborted | NcclError::PeerFailed => ErrorCode::IllegalState,
         };
-        Self::new(code, error.to_string()).caused_by(error)
+        Self::converted(ErrorKind::Library, code, error)
     }
 }
 
-macro_rules! statuses {
-    ($($(#[$doc:meta])* $variant:ident = $constant:ident,)*) => {
-        /// An `ncclResult_t`. It converts both ways with `From`, and displays as its C name.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[doc(alias = "ncclResult_t")]
-        #[non_exhaustive]
-        pub enum NcclStatus {
-            $($(#[$doc])* $variant,)*
-            /// A status from an NCCL newer than this crate. A later release may give it a name.
-            #[non_exhaustive]
-            Unrecognized {
-                /// The status as it came.
-                raw: u32,
-            },
-        }
-
-        impl From<ncclResult_t> for NcclStatus {
-            fn from(status: ncclResult_t) -> Self {
-                match status {
-                    $(ncclResult_t::$constant => Self::$variant,)*
-                    ncclResult_t(raw) => Self::Unrecognized { raw },
-                }
-            }
-        }
-
-        impl From<NcclStatus> for ncclResult_t {
-            fn from(status: NcclStatus) -> Self {
-                match status {
-                    $(NcclStatus::$variant => Self::$constant,)*
-                    NcclStatus::Unrecognized { raw } => Self(raw),
-                }
-            }
-        }
-
-        impl fmt::Display for NcclStatus {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                match self {
-                    $(Self::$variant => f.write_str(stringify!($constant)),)*
-                    Self::Unrecognized { raw } => write!(f, "ncclResult_t {raw}"),
-                }
-            }
-        }
-    };
-}
-
-statuses! {
-    /// No error.
-    Success = ncclSuccess,
-    /// A call of NCCL's to CUDA failed.
-    UnhandledCudaError = ncclUnhandledCudaError,
-    /// A call of NCCL's to the system or the network failed.
-    SystemError = ncclSystemError,
-    /// NCCL found its own state wrong.
-    InternalError = ncclInternalError,
-    /// NCCL refused an argument.
-    InvalidArgument = ncclInvalidArgument,
-    /// The calls don't fit together, here or among the ranks.
-    InvalidUsage = ncclInvalidUsage,
-    /// A peer has gone, or can't be reached.
-    RemoteError = ncclRemoteError,
-    /// NCCL is still making the call. This crate waits for that.
-    InProgress = ncclInProgress,
-    /// A time limit of NCCL's own has passed.
-    Timeout = ncclTimeout,
+status_enum! {
+    #[doc(alias = "ncclResult_t")]
+    NcclStatus: ncclResult_t {
+        /// No error.
+        Success = ncclSuccess,
+        /// A call of NCCL's to CUDA failed.
+        UnhandledCudaError = ncclUnhandledCudaError,
+        /// A call of NCCL's to the system or the network failed.
+        SystemError = ncclSystemError,
+        /// NCCL found its own state wrong.
+        InternalError = ncclInternalError,
+        /// NCCL refused an argument.
+        InvalidArgument = ncclInvalidArgument,
+        /// The calls don't fit together, here or among the ranks.
+        InvalidUsage = ncclInvalidUsage,
+        /// A peer has gone, or can't be reached.
+        RemoteError = ncclRemoteError,
+        /// NCCL is still making the call. This crate waits for that.
+        InProgress = ncclInProgress,
+        /// A time limit of NCCL's own has passed.
+        Timeout = ncclTimeout,
+    }
 }
 
 /// Turns a status into whether the call is still in progress.

@@ -1,7 +1,6 @@
 //! Holds the process's exit until the watchdogs have left NCCL, which crashes if it is closing a
 //! communicator while its own destructors run.
 
-use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -35,9 +34,6 @@ pub(super) fn is_exiting() -> bool {
 
 /// Comes after NCCL has started, since the hooks that are registered last run first.
 pub(super) fn register() {
-    unsafe extern "C" {
-        safe fn atexit(hook: extern "C" fn()) -> c_int;
-    }
     extern "C" fn wait() {
         let start = Instant::now();
         IS_EXITING.store(true, SeqCst);
@@ -46,5 +42,6 @@ pub(super) fn register() {
         }
     }
     static ONCE: Once = Once::new();
-    ONCE.call_once(|| _ = atexit(wait));
+    // SAFETY: the hook touches only statics that have no destructors.
+    ONCE.call_once(|| _ = unsafe { libc::atexit(wait) });
 }

@@ -21,7 +21,7 @@ use std::time::Instant;
 use super::NcclError;
 use super::alarm::{self, Alarm, PATIENCE, Peers};
 use super::link::Link;
-use crate::error::{CudaError, ErrorCode};
+use crate::error::{CudaError, ErrorCode, ErrorKind};
 use crate::runtime::{before_each_result, is_forked, set_poison};
 use crate::util::lock;
 
@@ -69,9 +69,9 @@ impl Link {
     pub(super) fn fail(&self, error: NcclError) -> NcclError {
         let live = lock(&LIVE);
         if self.failure.get().is_none() && self.is_made.load(Relaxed) {
-            let message = format!("a communicator failed, so results can't be trusted: {error}");
-            let poison = CudaError::new(ErrorCode::IllegalState, message);
-            set_poison(Some(poison.caused_by(error.clone())));
+            let poison =
+                CudaError::converted(ErrorKind::Library, ErrorCode::IllegalState, error.clone());
+            set_poison(Some(poison.during("a communicator failed, so results can't be trusted")));
             let healthy =
                 Vec::from_iter(live.iter().filter(|(link, _)| link.failure.get().is_none()));
             let peers = healthy.iter().filter_map(|(_, alarm)| alarm.as_ref()?.peers.get());

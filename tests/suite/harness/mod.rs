@@ -77,6 +77,9 @@ pub fn fails<T, E: Into<CudaError>>(
     for word in words {
         assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
     }
+    if let Some(source) = std::error::Error::source(&error) {
+        assert!(!error.to_string().contains(&source.to_string()), "it repeats its source: {error}");
+    }
     error
 }
 

@@ -12,12 +12,13 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use cuda_sys::cublas_lt::cublasLtHandle_t;
+use lru::LruCache;
 
 pub use gemm::{Gemm, Order};
 pub use mixed::Scales;
 
 use super::kernels::Kernels;
-use super::plan::{Operands, Plans};
+use super::plan::Operands;
 use super::queue::Queue;
 use super::{Activation, BlasElement, DnnResult, Epilogue};
 use crate::kernel::Function;
@@ -32,7 +33,7 @@ use session::{LtPlan, Session};
 /// stream, the same workspaces and the same settings.
 pub struct BlasHandle {
     pub(super) queue: Queue,
-    pub(super) plans: Plans<Problem, LtPlan>,
+    pub(super) plans: LruCache<Problem, LtPlan>,
     pub(super) kernels: Kernels,
     relu: Option<Function>,
     session: Option<Session>,
@@ -43,7 +44,7 @@ impl BlasHandle {
     pub(super) fn new(stream: Stream) -> Self {
         Self {
             queue: Queue::new(stream),
-            plans: Plans::new(),
+            plans: LruCache::unbounded(),
             kernels: Kernels::new(),
             relu: None,
             session: None,

@@ -85,7 +85,10 @@ impl Session {
             let suggestion = suggestion?;
             super::object::check(suggestion.state, "cublasLtMatmulAlgoGetHeuristic", "'s result")?;
             if may_lose_epilogue && self.id_of(&suggestion.algo)? == THIN_ALGORITHM {
-                invalid!("it may leave the epilogue out with so large a matrix: multiply in parts");
+                invalid!(
+                    "this algorithm may leave the epilogue out with so large a matrix: multiply \
+                     in parts"
+                );
             }
             Ok(LtPlan { session: self.clone(), descriptors: Arc::clone(&descriptors), suggestion })
         });

@@ -12,6 +12,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use cuda_sys::cudnn::{self, Table, cudnnContext, cudnnStatus_t};
+use lru::LruCache;
 
 pub(super) use attention::AttentionArguments;
 pub(super) use conv::Pass;
@@ -20,7 +21,7 @@ pub(super) use softmax::SoftmaxPlan;
 
 use super::element::Type;
 use super::owned::Handles;
-use super::plan::{Operands, Plans};
+use super::plan::Operands;
 use super::{CudnnStatus, DnnError, DnnHandle, DnnResult};
 use crate::context::Context;
 use crate::order::{Access, Resource, Use};
@@ -73,13 +74,13 @@ fn log_failure(outcome: DnnResult<()>) {
 
 /// A [`DnnHandle`]'s part of the library.
 pub(super) struct Cudnn {
-    pub(super) plans: Plans<Problem, GraphPlan>,
+    pub(super) plans: LruCache<Problem, GraphPlan>,
     session: Option<Arc<Session>>,
 }
 
 impl Cudnn {
     pub(super) fn new() -> Self {
-        Self { plans: Plans::new(), session: None }
+        Self { plans: LruCache::unbounded(), session: None }
     }
 
     pub(super) fn session(&mut self, context: &Context) -> DnnResult<Arc<Session>> {
