@@ -48,7 +48,9 @@ impl Files {
         ensure!(self.has(name), "the model has no file `{name}`");
         match self {
             Self::Folder(folder) => Ok(folder.join(name)),
-            Self::Hub(repo, _) => repo.get(name).with_context(|| format!("downloading `{name}`")),
+            Self::Hub(repo, _) => repo.get(name).with_context(|| {
+                format!("`{name}` can't be downloaded: try again, or use `hf download` first")
+            }),
         }
     }
 
