@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         case!(mapping_over_a_dropped_mapping_waits_for_it),
         case!(access_is_checked_and_lowering_it_waits),
         case!(two_mappings_of_one_handle_are_ordered),
+        case!(threads_map_and_unmap_one_handle_at_once),
         case!(owners_leave_and_return_as_raw_handles),
         case!(a_thousand_cycles_leave_nothing).alone(),
         case!(a_failed_step_leaks_nothing_and_a_retry_works).simulated(|sim| sim),
@@ -123,6 +124,27 @@ fn access_is_checked_and_lowering_it_waits() -> Outcome {
     mapping.slice_mut(..1)?.fill(6)?;
     assert_eq!(mapping.slice(..2)?.to_vec()?, [6, 5]);
     Ok(())
+}
+
+fn threads_map_and_unmap_one_handle_at_once() -> Outcome {
+    let rig = Rig::new()?;
+    let page = page(&rig)?;
+    let memory = [(); 2].map(|()| PhysicalMemoryHandle::new(&rig.ctx, page).unwrap());
+    let cycle = |own: u32| -> CudaResult<()> {
+        let stream = Stream::new(&rig.ctx)?;
+        (0..300).try_for_each(|round| {
+            let range = VirtualAddressRange::reserve(&rig.ctx, page)?;
+            let mut mapping = range.map(0, &memory[round % 2], MemoryAccess::ReadWrite)?;
+            let mut word = mapping.cast_mut::<u32>()?.into_slice(own as usize..=own as usize)?;
+            stream.fill(&mut word, own + round as u32)?;
+            assert_eq!(word.to_vec()?, [own + round as u32]);
+            Ok(mapping.unmap()?)
+        })
+    };
+    std::thread::scope(|scope| {
+        let threads = [0, 1, 2, 3].map(|own| scope.spawn(move || cycle(own)));
+        threads.into_iter().try_for_each(|thread| Ok(thread.join().unwrap()?))
+    })
 }
 
 fn two_mappings_of_one_handle_are_ordered() -> Outcome {

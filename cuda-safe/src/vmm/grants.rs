@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
-use super::MemoryAccess;
+use super::{MemoryAccess, page_table};
 use crate::context::Context;
 use crate::device::Device;
-use crate::error::{CudaResult, call, refuse};
+use crate::error::{CudaResult, refuse};
 use crate::order::{Access, Resource, Use};
 
 /// A bit for each device. It never claims a right that the driver hasn't given.
@@ -69,15 +69,13 @@ impl Grants {
             Use::whole(resource, Access::Write).wait().inspect_err(|_| self.set(device, before))?;
         }
         let grant = CUmemAccessDesc { location: device.location(), flags: access.into() };
-        for (index, (address, bytes)) in runs.into_iter().filter(|_| before != access).enumerate() {
+        for (index, run) in runs.into_iter().filter(|_| before != access).enumerate() {
             // SAFETY: the run is mapped, and no work needs a right that this takes away.
-            unsafe { call!(driver.cuMemSetAccess(address, bytes, &grant, 1)) }.inspect_err(
-                |_| {
-                    if index == 0 {
-                        self.set(device, before);
-                    }
-                },
-            )?;
+            unsafe { page_table::grant(&driver, run, &[grant]) }.inspect_err(|_| {
+                if index == 0 {
+                    self.set(device, before);
+                }
+            })?;
         }
         self.set(device, access);
         Ok(())
@@ -108,7 +106,7 @@ impl Grants {
         }
         let driver = context.raw().enter_relaxed()?;
         // SAFETY: it is mapped, and work that may be running keeps the rights that it had.
-        unsafe { call!(driver.cuMemSetAccess(address, bytes, grants.as_ptr(), grants.len())) }
+        unsafe { page_table::grant(&driver, (address, bytes), &grants) }
     }
 
     fn set(&self, device: &Device, access: MemoryAccess) {

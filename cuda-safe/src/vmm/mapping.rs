@@ -9,10 +9,10 @@ use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 use super::grants::Grants;
 use super::physical::Physical;
 use super::range::{Leaving, Place, Reservation};
-use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
+use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange, page_table};
 use crate::context::{Context, Cost, Patience, Release};
 use crate::device::{Device, host_location};
-use crate::error::{CudaResult, Kept, call, refuse};
+use crate::error::{CudaResult, Kept, refuse};
 use crate::memory::{Buffer, Span, Spanned, Writable, buffer_argument};
 use crate::order::{Located, Record, Resource, Use, note_alias};
 use crate::runtime::when_allowed;
@@ -65,7 +65,7 @@ impl VirtualAddressRange {
             let grant = CUmemAccessDesc { location: host_location(node), flags };
             let driver = self.context.raw().enter_relaxed()?;
             // SAFETY: all of it is mapped, and no work has used it.
-            unsafe { call!(driver.cuMemSetAccess(mapping.as_raw(), mapping.len(), &grant, 1)) }?;
+            unsafe { page_table::grant(&driver, (mapping.as_raw(), mapping.len()), &[grant]) }?;
         }
         mapping.set_access(&self.context.device(), access)?;
         Ok(mapping)
@@ -94,7 +94,7 @@ impl Mapping {
             if Arc::strong_count(&self.mapped) > 2 {
                 refuse!(
                     IllegalState,
-                    "a graph, batch or tensor map still holds this mapping: drop that first"
+                    "a graph, batch, table or tensor map still holds this mapping: drop that first"
                 );
             }
             self.synchronize()?;

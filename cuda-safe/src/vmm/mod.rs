@@ -4,6 +4,7 @@
 mod elastic;
 mod grants;
 mod mapping;
+mod page_table;
 mod paged;
 mod physical;
 mod range;

@@ -7,10 +7,10 @@ use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
 use super::physical::Physical;
 use super::range::{Place, Reservation};
-use super::{MemoryAccess, PhysicalOptions, VirtualAddressRange};
+use super::{MemoryAccess, PhysicalOptions, VirtualAddressRange, page_table};
 use crate::context::{Context, Patience, RawContext};
 use crate::device::Device;
-use crate::error::{CudaResult, call};
+use crate::error::CudaResult;
 
 /// One page of a GPU's memory, which any number of ranges can map.
 pub(crate) struct Page(Arc<Physical>);
@@ -74,7 +74,7 @@ impl PagedRange {
             let (driver, flags) = (self.context.enter_relaxed()?, MemoryAccess::ReadWrite.into());
             let grant = CUmemAccessDesc { location: device.location(), flags };
             // SAFETY: all of it is mapped, and this takes no right away.
-            unsafe { call!(driver.cuMemSetAccess(self.as_raw(), self.bytes, &grant, 1)) }?;
+            unsafe { page_table::grant(&driver, (self.as_raw(), self.bytes), &[grant]) }?;
             self.open_to.push(device);
         }
         Ok(())

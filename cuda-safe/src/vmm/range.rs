@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUdeviceptr, Driver};
 
 use super::physical::Physical;
-use super::{some_pages, whole_pages};
+use super::{page_table, some_pages, whole_pages};
 use crate::context::{Context, Patience, RawContext};
 use crate::error::{CudaError, CudaResult, ErrorCode, Kept, call, refuse};
 use crate::order::Pending;
@@ -164,7 +164,7 @@ impl Reservation {
             else {
                 let address = self.address + offset as CUdeviceptr;
                 // SAFETY: the addresses are ours, and nothing is mapped at them.
-                unsafe { call!(driver.cuMemMap(address, bytes, 0, physical.raw, 0)) }?;
+                unsafe { page_table::map(&driver, address, physical) }?;
                 return Ok(places.occupy(offset, Arc::clone(physical)).0);
             };
             let (place, Some(leaving)) = (occupant.place, occupant.leaving.clone()) else {
@@ -221,7 +221,7 @@ impl Reservation {
         if places.by_offset.get(&place.offset).is_some_and(|other| other.place == place) {
             let address = self.address + place.offset as CUdeviceptr;
             // SAFETY: this is one whole mapping of ours, and the caller vouches that it is idle.
-            unsafe { call!(driver.cuMemUnmap(address, place.bytes)) }?;
+            unsafe { page_table::unmap(driver, address, place.bytes) }?;
             let occupant = places.by_offset.remove(&place.offset);
             // It may be the last holder of its memory and its streams.
             drop(places);
