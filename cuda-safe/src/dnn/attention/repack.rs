@@ -35,7 +35,7 @@ impl Strided {
                 && stride / size >= LEAST_ROOM
         };
         let is_steady = |stride, outer| stride <= outer || is_round(stride);
-        if is_steady(head, token) && (sequence == 0 || is_steady(token, sequence)) {
+        if is_steady(head, token) && (batch == 1 || sequence == 0 || is_steady(token, sequence)) {
             return self;
         }
         let one = tokens * heads * size;

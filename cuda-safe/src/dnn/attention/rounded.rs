@@ -15,7 +15,7 @@ const MOST_TABLE: usize = 16 << 20;
 /// How cuDNN finds the queries and the outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::dnn) enum Form {
-    /// Nothing is rounded, and there is no scratch memory. The next takes a fifth longer.
+    /// Nothing is rounded, and there is no scratch memory. It is the fastest.
     Exact,
     /// Each sequence has an offset.
     Ragged,

@@ -36,6 +36,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_graph_of_the_first_use_follows_the_lengths_on_the_device).alone(),
         case!(slices_of_one_buffer_wait_for_its_writer_and_timing_plans_is_harmless).alone(),
         case!(many_lengths_and_batches_share_a_few_plans).alone(),
+        case!(a_short_prompt_with_gaps_has_the_plan_of_a_longer_one).alone(),
         case!(an_old_cudnn_is_refused_with_the_release_that_is_needed)
             .simulated(|simulator| simulator),
         case!(no_keys_give_zeros_and_no_queries_nothing),
@@ -170,6 +171,15 @@ fn many_lengths_and_batches_share_a_few_plans() -> Outcome {
         }
     }
     assert_eq!(sheet.dnn.cached_plans(), 2);
+    sheet.judge()
+}
+
+fn a_short_prompt_with_gaps_has_the_plan_of_a_longer_one() -> Outcome {
+    let mut sheet = start()?;
+    for shape in [2, 3, 4, 50].map(|length| [1, length, 2, 8]) {
+        case(shape, shape, Mask::Causal).arranged(Arrangement::Gaps).check::<f16>(&mut sheet)?;
+    }
+    assert_eq!(sheet.dnn.cached_plans(), 1);
     sheet.judge()
 }
 
