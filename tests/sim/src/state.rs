@@ -95,6 +95,7 @@ pub struct Referee {
 impl Referee {
     pub fn report(&mut self, violation: String) {
         if self.violations.len() < MOST_VIOLATIONS {
+            eprintln!("simulator: {violation}");
             self.violations.push(violation);
         }
     }

@@ -26,7 +26,7 @@ pub type Body = Arc<dyn Fn(&mut Kernel) + Send + Sync>;
 ///
 /// The body runs once for a whole launch, on whichever thread needs it done. It can't call the
 /// driver or this crate's functions. If it panics, that is a violation. Launching a kernel that has
-/// no body fails with `CUDA_ERROR_NOT_SUPPORTED`.
+/// no body is one too, and fails with `CUDA_ERROR_NOT_SUPPORTED`.
 pub fn register_kernel(name: &str, body: impl Fn(&mut Kernel) + Send + Sync + 'static) {
     // The old body is dropped after the lock, since what it owns may call the driver.
     let _old = entry::lock().bodies.insert(name.into(), Arc::new(body));

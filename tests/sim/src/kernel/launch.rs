@@ -54,11 +54,16 @@ impl State {
             // SAFETY: it points to a value of the parameter's size.
             Ok(unsafe { slice::from_raw_parts(value.cast::<u8>(), parameter.len()) }.to_vec())
         });
+        let Some(body) = super::body::find(&self.bodies, &entry.name) else {
+            let (name, known) = (&entry.name, Vec::from_iter(self.bodies.keys()));
+            let problem = format!("`{name}` has no closure: `register_kernel` was given {known:?}");
+            return self.referee.refuse(NOT_SUPPORTED, problem);
+        };
         Ok(Launch {
             name: entry.name.clone(),
             module: function.module,
             arguments: arguments.collect::<Status<_>>()?,
-            body: super::body::find(&self.bodies, &entry.name).ok_or(NOT_SUPPORTED)?,
+            body,
             threads: grid.iter().chain(&block).fold(1, |n, &dim| n.saturating_mul(dim as usize)),
             shared_bytes,
             grid,

@@ -194,6 +194,15 @@ fn pool_and_vmm_memory_outlive_their_context_as_leaks() {
 }
 
 #[test]
+fn a_kernel_with_no_closure_is_named() {
+    let rig = Rig::new();
+    let ptx = c".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry stoer() { ret; }";
+    let module = get!(cuModuleLoadDataEx(ptx.as_ptr().cast(), 0, null_mut(), null_mut()));
+    assert_eq!(store(get!(cuModuleGetFunction(module, c"stoer".as_ptr())), 0, 0, rig.a), 801);
+    caught("`stoer` has no closure: `register_kernel` was given [\"store\"]");
+}
+
+#[test]
 fn a_panic_in_a_kernel_is_a_violation_and_a_trap_is_not() {
     let rig = Rig::new();
     let function = function();
