@@ -3,6 +3,9 @@
 //! `cargo run --release --features nccl --example ranks` starts both, on one GPU. On two machines,
 //! run `ranks 0` on one, and on the other the command that it prints.
 
+#[path = "common/report.rs"]
+mod report;
+
 use std::error::Error;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitCode, Stdio};
@@ -102,8 +105,5 @@ fn main() -> ExitCode {
         ["1", id] => second_rank(id),
         _ => Err("usage: ranks, or ranks 0, or ranks 1 ID".into()),
     };
-    if let Err(error) = &outcome {
-        eprintln!("error: {error}");
-    }
-    ExitCode::from(u8::from(outcome.is_err()))
+    report::report(outcome)
 }

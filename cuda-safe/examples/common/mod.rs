@@ -3,6 +3,7 @@
 
 #![allow(dead_code, reason = "each example uses only some of it")]
 
+mod report;
 pub mod scale;
 
 use std::env::{self, VarError};
@@ -20,13 +21,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 ///
 /// The simulator runs no PTX, so `stand_ins` registers a Rust closure for each kernel.
 pub fn run(example: fn(&mut Steps) -> Outcome, stand_ins: fn()) -> ExitCode {
-    match try_run(example, stand_ins) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    report::report(try_run(example, stand_ins))
 }
 
 fn try_run(example: fn(&mut Steps) -> Outcome, stand_ins: fn()) -> Outcome {

@@ -14,6 +14,8 @@
 #![forbid(unsafe_code)]
 
 mod bert;
+#[path = "../common/report.rs"]
+mod report;
 #[path = "../common/tensors.rs"]
 mod tensors;
 
@@ -37,13 +39,7 @@ fn main() -> ExitCode {
         eprintln!("usage: embed MODEL_FOLDER SAMPLE\nThis example's `sample.py` makes the sample.");
         return ExitCode::from(2);
     };
-    match run(model.as_ref(), sample.as_ref()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    report::report(run(model.as_ref(), sample.as_ref()).map_err(|error| error as _))
 }
 
 fn run(model: &Path, sample: &Path) -> Outcome {

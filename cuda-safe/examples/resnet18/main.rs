@@ -9,6 +9,8 @@
 //! in NCHW, and the `logits` that PyTorch gives for it in `f32`. It needs a GPU, cuDNN and NVRTC.
 
 mod net;
+#[path = "../common/report.rs"]
+mod report;
 #[path = "../common/tensors.rs"]
 mod tensors;
 mod weights;
@@ -32,13 +34,7 @@ fn main() -> ExitCode {
         eprintln!("usage: resnet18 WEIGHTS SAMPLE\n`python3 bench/pytorch.py make DIR` makes both");
         return ExitCode::from(2);
     };
-    match run(weights.as_ref(), sample.as_ref()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    report::report(run(weights.as_ref(), sample.as_ref()).map_err(|error| error as _))
 }
 
 fn run(weights: &Path, sample: &Path) -> Outcome {
