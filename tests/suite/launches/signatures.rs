@@ -58,7 +58,8 @@ fn a_wrong_type_or_a_missing_const_shows_both_signatures() -> Outcome {
     let module = load(&Rig::new()?)?;
     let real = "lax(float*, float*, float, bool)";
     fails(integer::load(&module), InvalidValue, &["parameter 3 is `float`", "a: i32, flag", real]);
-    fails(read_only::load(&module), InvalidValue, &["`x: &[f32]`", "`as \"float*\"`", real]);
+    let words = ["`x: &[f32]`", "declare it as `&mut [f32]`", "`as \"float*\"`", real];
+    fails(read_only::load(&module), InvalidValue, &words);
     let checks = [
         lax::load(&module)?.checked(),
         batch::load(&module)?.checked(),

@@ -47,6 +47,17 @@ fn cpp_names(rust: &str) -> [&str; 2] {
     TYPES.iter().find(|(known, _)| *known == name).map_or([name; 2], |(_, names)| *names)
 }
 
+/// How a C++ number, or a pointer to such numbers, is declared.
+fn rust_type(cpp: &str) -> Option<String> {
+    let forms = [("", "", ""), (" const*", "&[", "]"), ("*", "&mut [", "]")];
+    let spellings = (0..2).flat_map(|n| TYPES.iter().map(move |(rust, names)| (rust, names[n])));
+    spellings.filter(|(rust, _)| **rust != "TensorMap").find_map(|(rust, name)| {
+        let is_it = |stars| essence(&format!("{name}{stars}")) == essence(cpp);
+        let (_, before, after) = forms.into_iter().find(|(stars, ..)| is_it(stars.to_owned()))?;
+        Some(format!("{before}{rust}{after}"))
+    })
+}
+
 /// The two names that an instance may have. Each `{T}` in `pattern` becomes the type's C++ name
 /// within angle brackets, and its Rust name before them.
 pub fn instance_name(function: &str, pattern: Option<&str>, types: &[(&str, &str)]) -> [String; 2] {
@@ -179,15 +190,18 @@ pub(super) fn check(function: &Function, declared: &[Parameter]) -> CudaResult<S
     };
     let fault_of = |(index, ours): (usize, &Parameter)| {
         let (number, text, usual) = (index + 1, ours.text, &ours.cpp[0]);
+        let widths = sizes.and_then(|sizes| sizes.get(index).copied()).zip(ours.size);
+        let unequal = widths.filter(|(real, ours)| real != ours);
         if let Some(real) = types.map(|types| &types[index]).filter(|real| !ours.admits(real)) {
-            return Some(format!(
-                "parameter {number} is `{real}`, and `{text}` means `{usual}`; if that is on \
-                 purpose, add `as \"{real}\"`"
-            ));
+            let mut fault = format!("parameter {number} is `{real}`, and `{text}` means `{usual}`");
+            fault.extend(rust_type(real).map(|rust| format!(": declare it as `{rust}`")));
+            if unequal.is_none() {
+                fault += &format!("; only if it differs on purpose, add `as \"{real}\"`");
+            }
+            return Some(fault);
         }
-        let (real, ours) = (*sizes?.get(index)?, ours.size?);
-        (real != ours)
-            .then(|| format!("parameter {number} has {real} bytes, and `{text}` has {ours}"))
+        let (real, ours) = unequal?;
+        Some(format!("parameter {number} has {real} bytes, and `{text}` has {ours}"))
     };
     let fault = match real.len() == declared.len() {
         true => declared.iter().enumerate().find_map(fault_of),
@@ -206,6 +220,13 @@ pub(super) fn check(function: &Function, declared: &[Parameter]) -> CudaResult<S
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_can_give_the_type_to_declare() {
+        let cpp = ["float", "unsigned long", "int const*", "__nv_bfloat16*", "float**", "Params"];
+        let expected = ["f32", "usize", "&[i32]", "&mut [bf16]", "", ""];
+        assert_eq!(cpp.map(|cpp| rust_type(cpp).unwrap_or_default()), expected);
+    }
 
     #[test]
     fn a_type_matches_however_it_is_spelt_and_no_other_does() {

@@ -114,7 +114,8 @@ macro_rules! kernel {
     };
     ($($other:tt)*) => {
         ::core::compile_error!(
-            "expected `unsafe fn NAME(PARAMETERS) where RELATIONS; launch GEOMETRY`"
+            "expected `unsafe fn NAME(PARAMETERS) where RELATIONS; launch GEOMETRY`, and a `;` before \
+             each further declaration"
         );
     };
 }
@@ -225,7 +226,8 @@ macro_rules! __kernel {
                 &self.declared.function
             }
 
-            /// Checks the relations, and queues a call behind the work that its arguments need.
+            /// Queues a call behind the work that its arguments need. It is refused if a relation
+            /// doesn't hold, or the geometry is beyond the kernel's limits.
             #[inline]
             pub fn launch(
                 &self, stream: &$crate::Stream, $($name: $taken,)* $($extra: $extra_type,)*
@@ -233,7 +235,7 @@ macro_rules! __kernel {
                 self.call(stream, $($name,)* $($extra,)*)
             }
 
-            /// Checks the relations, and gives a call for a graph's node.
+            /// A call for a graph's node. It is refused if a relation doesn't hold.
             pub fn task(
                 &self, $($name: $taken,)* $($extra: $extra_type,)*
             ) -> $crate::CudaResult<$crate::Task> {
