@@ -62,6 +62,21 @@
 //! | Call the driver directly | [`sys`] | [`try_driver`], [`check`], [`driver_function`], [`Library`] |
 //! | Handle errors, and find bugs | [`CudaError`], [`debug`] | [`ErrorKind`], [`ErrorCode`], [`Kept`], [`ProfilerGuard`] |
 //!
+//! # Errors
+//!
+//! Each call says what it refuses. Besides that, it may fail for these reasons:
+//!
+//! | A call that | Fails if |
+//! |---|---|
+//! | Reaches the driver | There is none, it is too old for the call, or it reports an error. A kernel's fault is [fatal](CudaError::is_fatal), and shows in some later call. |
+//! | Reaches the driver | It is made in a host closure, or in the child of a fork after CUDA was started. |
+//! | Allocates | The size overflows, or memory is out even after our caches have been emptied. |
+//! | Takes a range, a size or an offset | That is out of bounds, or not the multiple that the call asks for. |
+//! | Queues work | The stream's context can't reach a buffer, the host holds a guard that conflicts, or the lengths of a copy's ends differ. |
+//! | Waits for the GPU, or gives its results | It is in a [capture](Stream::capture) that it would ruin or wait for, or an NCCL communicator has failed. |
+//! | Hands memory over, as `into_raw` does | A graph, batch, table, tensor map or export still holds it. |
+//! | Reads a file | The system reports an error, which is then the `source`. |
+//!
 //! # Features
 //!
 //! | Feature | Default | Adds |

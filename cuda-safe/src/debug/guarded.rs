@@ -55,7 +55,7 @@ impl<T: Pod> GuardedBuffer<T> {
         Ok(buffer)
     }
 
-    /// A copy of `host`. It waits for `stream`, as any [copy](Stream::copy) of a slice does.
+    /// A copy of `host`. A large one waits for `stream`, as a [copy](Stream::copy) does.
     pub fn from_slice(stream: &Stream, host: &[T]) -> CudaResult<Self> {
         let mut buffer = Self::alloc(stream, host.len())?;
         stream.copy(&mut buffer, host)?;

@@ -60,7 +60,7 @@ impl DnnHandle {
     }
 
     /// Queues later work on another stream of its context. Work in flight is not waited for, and
-    /// stays ordered before what conflicts with it.
+    /// stays ordered before what conflicts with it. A stream of another context is refused.
     #[doc(alias = "cudnnSetStream", alias = "cublasSetStream")]
     pub fn set_stream(&mut self, stream: &Stream) -> DnnResult<()> {
         if stream.context() != self.context() {

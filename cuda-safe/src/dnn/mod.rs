@@ -20,6 +20,13 @@
 //! Every operation is safe, takes its output first, and is checked against its buffers before a
 //! library sees an address. It is ordered like a copy or a launch, and can be captured in a graph.
 //! Each [library](crate::Library) is loaded when an operation first needs it.
+//!
+//! # Errors
+//!
+//! An operation is [`Invalid`](DnnError::Invalid) if its shapes don't add up or don't fit its
+//! buffers, and fails with [`Load`](DnnError::Load) if its library is missing. One that the library's
+//! release or the GPU can't do [is unsupported](DnnError::is_unsupported). It can also fail as
+//! [any queued work](crate#errors) can.
 
 mod activation;
 mod attention;

@@ -66,7 +66,7 @@ impl CudaError {
     ///     (ErrorKind::Driver, ErrorCode::OutOfMemory) => println!("the GPU is full"),
     ///     (ErrorKind::Refused, ErrorCode::OutOfMemory) => println!("that is over a limit"),
     ///     (ErrorKind::Load, _) => println!("something must be installed: {error}"),
-    ///     _ => println!("{error}"),
+    ///     _ => println!("{error:?}"),
     /// }
     /// # }
     /// ```

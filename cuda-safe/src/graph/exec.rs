@@ -266,7 +266,7 @@ impl Stream {
     }
 
     /// Queues sending a graph to the GPU without running it, which makes its first replay as cheap
-    /// as the rest.
+    /// as the rest. It is refused in a capture.
     #[doc(alias = "cuGraphUpload")]
     pub fn upload_graph(&self, graph: &GraphExec) -> CudaResult<()> {
         refuse_in_capture("a graph's upload")?;

@@ -117,7 +117,7 @@ struct Member {
 }
 
 impl<T: Pod> PointerTable<T> {
-    /// `slots` empty slots, allocated in the order of `stream`.
+    /// `slots` empty slots, allocated in the order of `stream`. Elements of no size are refused.
     pub fn new(stream: &Stream, slots: usize) -> CudaResult<Self> {
         Self::with_min_len(stream, slots, 0)
     }
@@ -153,6 +153,8 @@ impl<T: Pod> PointerTable<T> {
     }
 
     /// Puts a buffer or a view in a slot, for later launches and replays to read.
+    ///
+    /// It fails if there is no such slot, or if the capture in progress has used the table.
     pub fn set(
         &mut self,
         slot: usize,
@@ -182,7 +184,7 @@ impl<T: Pod> PointerTable<T> {
         )
     }
 
-    /// Empties a slot, and lets go of its buffer.
+    /// Empties a slot, and lets go of its buffer. It fails as [`set`](Self::set) does.
     pub fn clear(&mut self, slot: usize) -> CudaResult<()> {
         self.replace(slot, None)
     }

@@ -45,7 +45,7 @@ pub struct IpcBuffer<T: Pod> {
 
 impl<T: Pod> IpcBuffer<T> {
     /// `len` elements, cleared in the order of `stream`. They take a multiple of 2 MiB, so that the
-    /// handle shows no other memory.
+    /// handle shows no other memory. It is refused in a capture.
     pub fn zeroed(stream: &Stream, len: usize) -> CudaResult<Self> {
         refuse_in_capture("making memory to share")?;
         let (context, bytes) =
@@ -65,6 +65,7 @@ impl<T: Pod> IpcBuffer<T> {
     }
 
     /// Waits for its work, and gives the handle for another process to [import](Self::import).
+    /// Memory that was itself imported is refused.
     ///
     /// # Safety
     ///

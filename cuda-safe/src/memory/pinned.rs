@@ -96,12 +96,14 @@ impl<T: Pod> PinnedBuffer<T> {
         vector.map_err(|error| Kept::new(self, error))
     }
 
-    /// Waits for the work that writes it, and lets the host read it.
+    /// Waits for the work that writes it, and lets the host read it. Memory that the capture in
+    /// progress has used is refused.
     pub fn read(&self) -> CudaResult<ReadGuard<'_, T>> {
         ReadGuard::new(self.span())
     }
 
-    /// Waits for the work that uses it, and lets the host read and write it.
+    /// Waits for the work that uses it, and lets the host read and write it. It fails as
+    /// [`read`](Self::read) does.
     pub fn write(&mut self) -> CudaResult<WriteGuard<'_, T>> {
         WriteGuard::new(self.span())
     }
@@ -121,7 +123,8 @@ impl<T: Pod> PinnedBuffer<T> {
 
     /// Waits for the work that uses the memory, and hands it to the caller, who frees it with
     /// `cuMemFreeHost` while the context lives. An empty buffer gives null. The elements of a buffer
-    /// of 2 MiB or more may be moved for this, so use the address that it gives.
+    /// of 2 MiB or more may be moved for this, so use the address that it gives. A buffer from
+    /// [`from_vec`](Self::from_vec) is refused, and so is one that something else still holds.
     pub fn into_raw(mut self) -> Result<*mut T, Kept<Self>> {
         self.hand_over().map(|host| host.cast()).map_err(|error| Kept::new(self, error))
     }

@@ -97,7 +97,7 @@ impl Communicator {
     /// A communicator among these GPUs of this process, as one rank for each, in their order.
     ///
     /// A rank's call may wait for the others'. So give each a thread, or make their calls in one
-    /// [`group`](super::group()).
+    /// [`group`](super::group()). An empty list is refused, and so is a GPU that comes twice.
     ///
     /// # Safety
     ///

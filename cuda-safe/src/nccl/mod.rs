@@ -22,6 +22,10 @@
 //! Its operations are safe. Each takes its output first, is checked against its buffers, is ordered
 //! like a copy or a launch, and can be put in a [`group`] or captured in a graph.
 //!
+//! An operation is refused, and the communicator stays healthy, if a length is wrong or doesn't divide
+//! among the ranks, if its output overlaps its input, or if there is no such root or peer. So is a send
+//! to oneself outside a group, and a reduction of 8-bit floats that NCCL or the GPU can't do.
+//!
 //! # Failures
 //!
 //! A communicator fails when NCCL reports an error, when its work doesn't end within its timeout,

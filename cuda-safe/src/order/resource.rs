@@ -183,7 +183,7 @@ impl Drop for Plain {
 pub(crate) fn sole(resource: &mut Arc<dyn Resource>) -> CudaResult<&mut dyn Resource> {
     let still_held = || {
         let holders =
-            "a graph, batch, tensor map or export still holds this memory: drop that first";
+            "a graph, batch, table, tensor map or export still holds this memory: drop that first";
         CudaError::new(ErrorCode::IllegalState, holders)
     };
     Arc::get_mut(resource).ok_or_else(still_held)?;
