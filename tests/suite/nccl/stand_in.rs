@@ -28,6 +28,10 @@ use cuda_safe_sim::Kernel;
 pub static ERROR: AtomicU32 = AtomicU32::new(0);
 /// While it is set no call is finished, as when NCCL connects to a dead peer.
 pub static STUCK: AtomicBool = AtomicBool::new(false);
+/// While it is locked, threads that ask about a communicator get no answer.
+pub static ANSWERS: Mutex<()> = Mutex::new(());
+/// The threads that are waiting for that.
+pub static ASKING: AtomicUsize = AtomicUsize::new(0);
 /// It carries the mail, where the other of two ranks is in another process.
 static REMOTE: OnceLock<UnixStream> = OnceLock::new();
 /// The next group takes this long to end once it is aborted, as NCCL's thread may.
@@ -266,6 +270,9 @@ unsafe extern "C" fn ncclCommGetAsyncError(
     raw: ncclComm_t,
     out: *mut ncclResult_t,
 ) -> ncclResult_t {
+    ASKING.fetch_add(1, SeqCst);
+    drop(ANSWERS.lock());
+    ASKING.fetch_sub(1, SeqCst);
     let rank = rank(raw);
     let (group, polls) = &mut *rank.unqueued.lock().unwrap();
     let mut ops = group.lock().unwrap();

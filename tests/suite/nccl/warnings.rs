@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
@@ -24,8 +25,8 @@ pub fn tests() -> Vec<Test> {
 
 /// Two processes, which have two communicators each. Rank 0 receives on the first what is never
 /// sent, and passes that on by the second. `abort` is then given rank 1's process id, and a function
-/// that aborts the first and sees the work end. Rank 1 reads what it got after `pause`.
-fn relay(abort: fn(i32, &dyn Fn()), pause: fn()) -> Outcome {
+/// that aborts the first and sees the work end. Rank 1 gives `pause` a function that reads what it got.
+fn relay(abort: fn(i32, &dyn Fn()), pause: fn(&dyn Fn())) -> Outcome {
     prepare()?;
     let run = |rank: usize, mut socket: UnixStream| -> Outcome {
         if on_simulator() {
@@ -46,8 +47,9 @@ fn relay(abort: fn(i32, &dyn Fn()), pause: fn()) -> Outcome {
             second.receive(&rig.a, &mut x, 0)?;
             meet(&mut socket)?;
             socket.write_all(&process::id().to_ne_bytes())?;
-            pause();
-            fails(x.to_vec(), IllegalState, &["a rank in another process has failed"]);
+            pause(&|| {
+                _ = fails(x.to_vec(), IllegalState, &["a rank in another process has failed"])
+            });
             assert!(matches!(second.close(), Err(NcclError::PeerFailed)));
             return Ok(());
         }
@@ -86,7 +88,7 @@ fn a_peer_is_poisoned_before_an_abort_sends_it_wrong_data() -> Outcome {
         abort();
         println!("the work had ended after {:?}", start.elapsed());
     };
-    relay(abort, || ())
+    relay(abort, |read| read())
 }
 
 fn a_peer_that_was_stopped_meanwhile_shows_no_result() -> Outcome {
@@ -102,7 +104,13 @@ fn a_peer_that_was_stopped_meanwhile_shows_no_result() -> Outcome {
         assert!(has_logged("warning the rank at"));
         take_warnings();
     };
-    relay(abort, || assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0))
+    relay(abort, |read| {
+        // The stand-in holds both watchdogs up, so that only the reader can hear the warning.
+        let _held = stand_in::ANSWERS.lock();
+        assert!(!on_simulator() || comes_about(|| stand_in::ASKING.load(SeqCst) == 2));
+        assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
+        read();
+    })
 }
 
 fn an_id_with_no_address_is_refused() -> Outcome {
