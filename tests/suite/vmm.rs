@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         case!(mapping_over_a_dropped_mapping_waits_for_it),
         case!(access_is_checked_and_lowering_it_waits),
         case!(two_mappings_of_one_handle_are_ordered),
+        case!(handles_can_be_mapped_opened_and_unmapped_in_any_order),
         case!(threads_map_and_unmap_one_handle_at_once),
         case!(owners_leave_and_return_as_raw_handles),
         case!(a_thousand_cycles_leave_nothing).alone(),
@@ -123,6 +124,29 @@ fn access_is_checked_and_lowering_it_waits() -> Outcome {
     mapping.set_access(&device, MemoryAccess::ReadWrite)?;
     mapping.slice_mut(..1)?.fill(6)?;
     assert_eq!(mapping.slice(..2)?.to_vec()?, [6, 5]);
+    Ok(())
+}
+
+fn handles_can_be_mapped_opened_and_unmapped_in_any_order() -> Outcome {
+    let (rig, mut random) = (Rig::new()?, fastrand::Rng::with_seed(0));
+    let (page, device) = (page(&rig)?, rig.ctx.device());
+    let range = VirtualAddressRange::reserve(&rig.ctx, 4 * page)?;
+    let new = || PhysicalMemoryHandle::new(&rig.ctx, page);
+    let (memory, mut slots) = ([new()?, new()?], [const { None::<Mapping> }; 4]);
+    for step in 0..3000_u32 {
+        let rights = [MemoryAccess::None, MemoryAccess::Read, MemoryAccess::ReadWrite];
+        let (slot, access) = (random.usize(..4), rights[random.usize(..3)]);
+        slots[slot] = match slots[slot].take() {
+            None => Some(range.map(slot * page, &memory[random.usize(..2)], access)?),
+            Some(mapping) if random.bool() => mapping.unmap().map(|()| None)?,
+            Some(mut mapping) => mapping.set_access(&device, access).map(|()| Some(mapping))?,
+        };
+        if let (Some(mapping), MemoryAccess::ReadWrite) = (&mut slots[slot], access) {
+            let mut word = mapping.cast_mut::<u32>()?.into_slice(..1)?;
+            rig.a.fill(&mut word, step)?;
+            assert_eq!(word.to_vec()?, [step]);
+        }
+    }
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
-use super::{MemoryAccess, page_table};
+use super::MemoryAccess;
+use super::physical::Physical;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{CudaResult, refuse};
@@ -47,13 +48,13 @@ impl Grants {
         }
     }
 
-    /// Changes the access to mapped `runs` of (address, bytes), which are all of `resource`. The
+    /// Changes the access to the `mappings`, which are all of `resource`. The
     /// caller keeps other changes away.
-    pub(super) fn change(
+    pub(super) fn change<'a>(
         &self,
         context: &Context,
         resource: &Arc<dyn Resource>,
-        runs: impl IntoIterator<Item = (CUdeviceptr, usize)>,
+        mappings: impl IntoIterator<Item = (CUdeviceptr, &'a Physical)>,
         device: &Device,
         access: MemoryAccess,
     ) -> CudaResult<()> {
@@ -69,9 +70,11 @@ impl Grants {
             Use::whole(resource, Access::Write).wait().inspect_err(|_| self.set(device, before))?;
         }
         let grant = CUmemAccessDesc { location: device.location(), flags: access.into() };
-        for (index, run) in runs.into_iter().filter(|_| before != access).enumerate() {
-            // SAFETY: the run is mapped, and no work needs a right that this takes away.
-            unsafe { page_table::grant(&driver, run, &[grant]) }.inspect_err(|_| {
+        for (index, (address, physical)) in
+            mappings.into_iter().filter(|_| before != access).enumerate()
+        {
+            // SAFETY: it is mapped, and no work needs a right that this takes away.
+            unsafe { physical.grant_at(&driver, address, &[grant]) }.inspect_err(|_| {
                 if index == 0 {
                     self.set(device, before);
                 }
@@ -88,7 +91,7 @@ impl Grants {
         &self,
         context: &Context,
         address: CUdeviceptr,
-        bytes: usize,
+        physical: &Physical,
         is_new: bool,
     ) -> CudaResult<()> {
         let (own, mut devices) = (context.device(), self.readers.load(SeqCst));
@@ -106,7 +109,7 @@ impl Grants {
         }
         let driver = context.raw().enter_relaxed()?;
         // SAFETY: it is mapped, and work that may be running keeps the rights that it had.
-        unsafe { page_table::grant(&driver, (address, bytes), &grants) }
+        unsafe { physical.grant_at(&driver, address, &grants) }
     }
 
     fn set(&self, device: &Device, access: MemoryAccess) {

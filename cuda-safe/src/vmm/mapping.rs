@@ -9,7 +9,7 @@ use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 use super::grants::Grants;
 use super::physical::Physical;
 use super::range::{Leaving, Place, Reservation};
-use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange, page_table};
+use super::{MemoryAccess, PhysicalMemoryHandle, VirtualAddressRange};
 use crate::context::{Context, Cost, Patience, Release};
 use crate::device::{Device, host_location};
 use crate::error::{CudaResult, Kept, refuse};
@@ -65,7 +65,7 @@ impl VirtualAddressRange {
             let grant = CUmemAccessDesc { location: host_location(node), flags };
             let driver = self.context.raw().enter_relaxed()?;
             // SAFETY: all of it is mapped, and no work has used it.
-            unsafe { page_table::grant(&driver, (mapping.as_raw(), mapping.len()), &[grant]) }?;
+            unsafe { memory.physical.grant_at(&driver, mapping.as_raw(), &[grant]) }?;
         }
         mapping.set_access(&self.context.device(), access)?;
         Ok(mapping)
@@ -83,8 +83,8 @@ impl Mapping {
     #[doc(alias = "cuMemSetAccess")]
     pub fn set_access(&mut self, device: &Device, access: MemoryAccess) -> CudaResult<()> {
         let mapped = &*self.mapped;
-        let runs = [(mapped.address(), mapped.place.bytes)];
-        mapped.grants.change(&mapped.context, &self.resource, runs, device, access)
+        let mappings = [(mapped.address(), &*mapped.physical)];
+        mapped.grants.change(&mapped.context, &self.resource, mappings, device, access)
     }
 
     /// Waits for the work that uses it, and unmaps it now.

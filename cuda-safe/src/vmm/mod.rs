@@ -4,10 +4,10 @@
 mod elastic;
 mod grants;
 mod mapping;
-mod page_table;
 mod paged;
 mod physical;
 mod range;
+mod registration;
 #[cfg(unix)]
 mod share;
 

@@ -7,7 +7,7 @@ use cuda_sys::{CUdeviceptr, CUmemAccessDesc};
 
 use super::physical::Physical;
 use super::range::{Place, Reservation};
-use super::{MemoryAccess, PhysicalOptions, VirtualAddressRange, page_table};
+use super::{MemoryAccess, PhysicalOptions, VirtualAddressRange};
 use crate::context::{Context, Patience, RawContext};
 use crate::device::Device;
 use crate::error::CudaResult;
@@ -73,8 +73,11 @@ impl PagedRange {
         if !self.open_to.contains(&device) {
             let (driver, flags) = (self.context.enter_relaxed()?, MemoryAccess::ReadWrite.into());
             let grant = CUmemAccessDesc { location: device.location(), flags };
-            // SAFETY: all of it is mapped, and this takes no right away.
-            unsafe { page_table::grant(&driver, (self.as_raw(), self.bytes), &[grant]) }?;
+            for (place, page) in &self.mapped {
+                let address = self.as_raw() + place.offset as CUdeviceptr;
+                // SAFETY: the page is mapped there, and this takes no right away.
+                unsafe { page.0.grant_at(&driver, address, &[grant]) }?;
+            }
             self.open_to.push(device);
         }
         Ok(())

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
-use cuda_sys::{CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle};
+use cuda_sys::{
+    CUdeviceptr, CUmemAllocationHandleType, CUmemAllocationProp, CUmemGenericAllocationHandle,
+};
 
 use super::some_pages;
 use crate::context::ledger::{Entry, MemoryKind};
@@ -47,6 +49,8 @@ pub(super) struct Physical {
     pub(super) record: Record,
     /// The `Mapping`s of it that are alive.
     pub(super) mappings: AtomicUsize,
+    /// The mapping that has its [registration](super::registration).
+    pub(super) registered_at: Mutex<Option<CUdeviceptr>>,
     context: Arc<RawContext>,
     owned: AtomicBool,
     _entry: Entry,
@@ -112,6 +116,7 @@ impl Physical {
             bytes,
             record,
             mappings: AtomicUsize::new(0),
+            registered_at: Mutex::default(),
             context: Arc::clone(context.raw()),
             owned,
             _entry,

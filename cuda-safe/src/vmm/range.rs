@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use cuda_sys::{CUdeviceptr, Driver};
 
 use super::physical::Physical;
-use super::{page_table, some_pages, whole_pages};
+use super::{some_pages, whole_pages};
 use crate::context::{Context, Patience, RawContext};
 use crate::error::{CudaError, CudaResult, ErrorCode, Kept, call, refuse};
 use crate::order::Pending;
@@ -52,7 +52,6 @@ struct Places {
 
 struct Occupant {
     place: Place,
-    #[cfg_attr(not(feature = "elastic"), expect(dead_code))]
     physical: Arc<Physical>,
     leaving: Option<Arc<Leaving>>,
 }
@@ -164,7 +163,7 @@ impl Reservation {
             else {
                 let address = self.address + offset as CUdeviceptr;
                 // SAFETY: the addresses are ours, and nothing is mapped at them.
-                unsafe { page_table::map(&driver, address, physical) }?;
+                unsafe { physical.map_at(&driver, address) }?;
                 return Ok(places.occupy(offset, Arc::clone(physical)).0);
             };
             let (place, Some(leaving)) = (occupant.place, occupant.leaving.clone()) else {
@@ -218,10 +217,10 @@ impl Reservation {
     /// No work uses the mapping, or ever will.
     pub(super) unsafe fn unmap(&self, driver: &Driver, place: Place) -> CudaResult<()> {
         let mut places = lock(&self.places);
-        if places.by_offset.get(&place.offset).is_some_and(|other| other.place == place) {
+        if let Some(ours) = places.by_offset.get(&place.offset).filter(|it| it.place == place) {
             let address = self.address + place.offset as CUdeviceptr;
             // SAFETY: this is one whole mapping of ours, and the caller vouches that it is idle.
-            unsafe { page_table::unmap(driver, address, place.bytes) }?;
+            unsafe { ours.physical.unmap_at(driver, address) }?;
             let occupant = places.by_offset.remove(&place.offset);
             // It may be the last holder of its memory and its streams.
             drop(places);

@@ -61,11 +61,11 @@ impl Backing {
         self.bytes
     }
 
-    /// The address and the size of each handle.
-    pub(super) fn handles(&self) -> impl Iterator<Item = (u64, usize)> {
+    /// Each handle, and its address.
+    pub(super) fn handles(&self) -> impl Iterator<Item = (u64, &Physical)> {
         self.live
             .iter()
-            .map(|(&at, piece)| (self.reservation.address + at as u64, piece.physical.bytes))
+            .map(|(&at, piece)| (self.reservation.address + at as u64, &*piece.physical))
     }
 
     /// Backs whole pages that have no memory, or nothing at all. A handle that is revived may reach
@@ -120,7 +120,7 @@ impl Backing {
                 piece.place = Some(self.reservation.map(at, &piece.physical, patience)?);
                 step.foreign.insert(at..at + bytes);
             }
-            grants.extend_to(&self.context, address, bytes, is_new)?;
+            grants.extend_to(&self.context, address, &piece.physical, is_new)?;
             at += bytes;
         }
         Ok(())

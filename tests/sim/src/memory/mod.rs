@@ -150,6 +150,10 @@ impl Memory {
     fn block(&mut self, id: Id) -> &mut Block {
         self.blocks.get_mut(&id).expect("a block outlives its holders")
     }
+
+    fn physical(&mut self, id: Id) -> &mut physical::Physical {
+        self.block(id).physical.as_mut().expect("only a handle's block can be mapped")
+    }
 }
 
 impl State {

@@ -22,6 +22,17 @@ pub struct Physical {
     /// What holds its bytes, once it has been exported or imported.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub file: Option<std::fs::File>,
+    pub is_for_rdma: bool,
+    pub registration: Registration,
+}
+
+/// Driver 580 registers memory for RDMA at the address of one mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Registration {
+    Free,
+    ByMapping(u64),
+    /// A change of access has taken it, and other mappings can now be neither made nor opened.
+    ByAccess(u64),
 }
 
 /// What virtual memory management holds in this process, on all devices and the host.
@@ -66,7 +77,14 @@ impl State {
             }
             location => Some(self.device_at(location)?),
         };
-        Ok(Physical { device, exportable, file: None })
+        let is_for_rdma = wanted.allocFlags.gpuDirectRDMACapable != 0;
+        Ok(Physical {
+            device,
+            exportable,
+            file: None,
+            is_for_rdma,
+            registration: Registration::Free,
+        })
     }
 
     /// The block behind a handle.
@@ -127,6 +145,8 @@ impl State {
             Some(_) => CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
             None => CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA,
         };
+        let mut made = CUmemAllocationProp::default();
+        made.allocFlags.gpuDirectRDMACapable = physical.is_for_rdma.into();
         out.put(CUmemAllocationProp {
             type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: if physical.exportable {
@@ -135,7 +155,7 @@ impl State {
                 CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE
             },
             location: CUmemLocation { type_, id: physical.device.unwrap_or(0) as i32 },
-            ..Default::default()
+            ..made
         })
     }
 }

@@ -65,7 +65,7 @@ mod linux {
     use memmap2::MmapOptions;
 
     use crate::memory::backing::Backing;
-    use crate::memory::physical::Physical;
+    use crate::memory::physical::{Physical, Registration};
     use crate::memory::{Block, Bytes};
     use crate::state::{Id, State};
     use crate::status::*;
@@ -142,7 +142,9 @@ mod linux {
                 return Ok(block);
             }
             let block = self.add_block(map(&file, len)?, None)?;
-            let physical = Physical { device, exportable: true, file: Some(file) };
+            let (is_for_rdma, registration) = (device.is_some(), Registration::Free);
+            let physical =
+                Physical { device, exportable: true, file: Some(file), is_for_rdma, registration };
             self.memory.block(block).physical = Some(physical);
             Ok(block)
         }

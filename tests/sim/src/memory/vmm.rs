@@ -1,7 +1,8 @@
 //! Virtual memory management. No call here waits: work that loses its memory faults when it runs.
 
-use cuda_sys::{CUmemAccess_flags, CUmemAccessDesc};
+use cuda_sys::{CUmemAccess_flags, CUmemAccessDesc, CUresult};
 
+use super::physical::Registration::{ByAccess, ByMapping, Free};
 use super::{DEVICE_ADDRESSES, GRANULARITY, Kind};
 use crate::abi::Out;
 use crate::state::State;
@@ -106,6 +107,12 @@ impl State {
             let problem = format!("the {len} bytes at {address:#x} are mapped, or not reserved");
             return self.referee.refuse(INVALID_VALUE, problem);
         }
+        let physical = self.memory.physical(block);
+        match physical.registration {
+            Free if physical.is_for_rdma => physical.registration = ByMapping(address),
+            ByAccess(_) => return Err(CUresult::CUDA_ERROR_UNKNOWN),
+            _ => {}
+        }
         let rights = vec![Rights::default(); self.devices.len()];
         self.add_region(address, block, Kind::Mapped { rights });
         Ok(())
@@ -113,6 +120,10 @@ impl State {
 
     pub fn cuMemUnmap(&mut self, address: u64, len: usize) -> Status {
         for start in self.whole_mappings(address, len)? {
+            let physical = self.memory.physical(self.memory.regions[&start].block);
+            if [ByMapping(start), ByAccess(start)].contains(&physical.registration) {
+                physical.registration = Free;
+            }
             self.remove_region(start);
         }
         Ok(())
@@ -136,6 +147,14 @@ impl State {
         });
         let grants = grants.collect::<Status<Vec<_>>>()?;
         for start in self.whole_mappings(address, len)? {
+            let physical = self.memory.physical(self.memory.regions[&start].block);
+            let opens = grants.iter().any(|(_, flags)| flags.0 != 0);
+            physical.registration = match physical.registration {
+                Free if opens && physical.is_for_rdma => ByAccess(start),
+                ByAccess(at) if at == start && !opens => Free,
+                ByAccess(at) if at != start && opens => return Err(CUresult::CUDA_ERROR_UNKNOWN),
+                same => same,
+            };
             let kind = self.memory.regions.get_mut(&start).map(|region| &mut region.kind);
             if let Some(Kind::Mapped { rights }) = kind {
                 for &(device, flags) in &grants {

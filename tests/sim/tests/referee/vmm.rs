@@ -42,6 +42,23 @@ fn usage_counts_memory_for_as_long_as_a_handle_or_a_mapping_holds_it() {
 }
 
 #[test]
+fn memory_for_rdma_is_spoilt_by_opening_a_second_mapping_after_the_first_has_gone() {
+    let (_rig, mut wanted) = (Rig::new(), properties(DEVICE, 0));
+    wanted.allocFlags.gpuDirectRDMACapable = 1;
+    let handle = get!(cuMemCreate(PAGE, &wanted, 0));
+    let first = get!(cuMemAddressReserve(2 * PAGE, 0, 0, 0));
+    let (second, map) = (first + PAGE as u64, |at| call!(cuMemMap(at, PAGE, 0, handle, 0)));
+    assert_eq!([map(first), map(second)], [0, 0]);
+    ok!(cuMemUnmap(first, PAGE));
+    grant(second, 3);
+    assert_eq!(map(first), 999);
+    ok!(cuMemUnmap(second, PAGE));
+    assert_eq!([map(first), map(second)], [0, 0]);
+    unmap(first, 2);
+    ok!(cuMemRelease(handle));
+}
+
+#[test]
 fn fresh_memory_of_any_size_is_junk_wherever_it_has_not_been_cleared() {
     let rig = Rig::new();
     let x = get!(cuMemAlloc_v2(64 * MIB));
