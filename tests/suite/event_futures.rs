@@ -87,6 +87,8 @@ fn a_future_keeps_its_work_when_the_event_is_recorded_again() -> Outcome {
 }
 
 fn a_raw_record_ends_no_future_early() -> Outcome {
+    // The future of an event whose handle is out drops a stream that waits behind the gate.
+    needs(!under_sanitizer(), "a stream's destruction that the sanitizer doesn't wait in")?;
     let rig = Rig::new()?;
     let (gate, event) = (Gate::close(&rig.a)?, recorded(&rig.a)?);
     let (mut before, handle) = (event.completion()?, event.as_raw());

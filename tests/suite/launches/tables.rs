@@ -33,12 +33,12 @@ fn rig() -> CudaResult<(Rig, bump)> {
 fn a_table_orders_its_buffers_and_keeps_them_alive() -> Outcome {
     let (rig, bump) = rig()?;
     let (mut x, mut y, mut out) = (rig.filled(0, 300)?, rig.filled(5, 2)?, rig.filled(0, 1)?);
+    let follow = rig.module.get_function("follow")?;
     let (mut table, stall) = (PointerTable::new(&rig.b, 3)?, rig.stall(&rig.a)?);
     table.set_mut(0, &mut y).and_then(|()| table.set_mut(2, &mut x.slice_mut(1..)?))?;
     drop(y);
     rig.a.fill(&mut x, 1)?;
     bump.launch(&rig.b, &mut table, 3)?;
-    let follow = rig.module.get_function("follow")?;
     unsafe { rig.c.launch(&follow, Launch::new(1, 1), (&table, &mut out)) }?;
     drop(table);
     stall.assert_pending();
