@@ -54,17 +54,20 @@ impl Alarm {
         Ok(Self { listener, address, card, peers: OnceLock::new() })
     }
 
-    /// Takes all the ranks' cards. It tries the next rank's port, so that a network which wouldn't
-    /// carry a warning is found out now.
+    /// Takes all the ranks' cards. It tries every other rank's port, so that a network which wouldn't
+    /// carry a warning is found out now. Those ranks must all be listening still.
     pub(super) fn meet(&self, cards: &[Card], rank: usize) -> io::Result<()> {
         let peers = read_cards(cards, self.address)?;
-        let next = address_of(cards[(rank + 1) % cards.len()], self.address);
         self.peers.get_or_init(|| peers);
-        match TcpStream::connect_timeout(&next, 5 * PATIENCE) {
-            Err(error) if error.kind() != ErrorKind::ConnectionRefused => Err(error),
-            // A rank may have finished already.
-            _ => Ok(()),
-        }
+        // Each starts with its next, so that no port gets all its callers at once.
+        (rank + 1..cards.len()).chain(0..rank).try_for_each(|other| {
+            let address = address_of(cards[other], self.address);
+            TcpStream::connect_timeout(&address, 5 * PATIENCE).map(drop).map_err(|error| {
+                let message =
+                    format!("can't reach rank {other} at {address}, as behind a firewall: {error}");
+                io::Error::new(error.kind(), message)
+            })
+        })
     }
 
     /// Answers those who have called. `fail` comes before each answer, and gives all that must be warned.
@@ -174,6 +177,18 @@ mod tests {
             }
         });
         assert_eq!(*warned.lock().unwrap(), [0, 1, 2]);
+    }
+
+    #[test]
+    fn each_rank_is_tried_and_the_one_that_refuses_is_named() {
+        let root = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut alarms =
+            Vec::from_iter((0..4).map(|_| Alarm::new(root.local_addr().unwrap()).unwrap()));
+        let cards = Vec::from_iter(alarms.iter().map(|alarm| alarm.card));
+        alarms[2].meet(&cards, 2).unwrap();
+        let gone = alarms.remove(1).address;
+        let error = alarms[1].meet(&cards, 2).unwrap_err().to_string();
+        assert!(error.contains(&format!("rank 1 at {gone}")), "{error}");
     }
 
     #[test]

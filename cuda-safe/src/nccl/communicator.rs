@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 use std::{fmt, io, iter, ptr};
 
+use bytemuck::Pod;
 use cuda_sys::nccl::{NCCL_API_MAGIC, NCCL_SPLIT_NOCOLOR, Table, ncclConfig_t};
 
 use super::alarm::Alarm;
@@ -166,15 +167,29 @@ impl Communicator {
         Ok(ranks)
     }
 
-    /// Tells each rank where to warn the others of its failure.
+    /// Tells each rank where to warn the others of its failure, and fails on all unless all can.
     fn swap_cards(&self, alarm: &Alarm) -> NcclResult<()> {
         let stream = Stream::new(self.context())?;
-        let ours = DeviceBuffer::from_slice(&stream, &[alarm.card])?;
-        let mut all = DeviceBuffer::zeroed(&stream, self.size)?;
-        self.all_gather(&stream, &mut all, &ours)?;
-        let cards = all.to_vec()?;
-        self.check()?;
-        Ok(alarm.meet(&cards, self.rank).map_err(unreachable_peers)?)
+        let met = alarm.meet(&self.gather_values(&stream, alarm.card)?, self.rank);
+        // This also keeps every port open until all the ranks have tried it.
+        let all_met = self.gather_values(&stream, u64::from(met.is_ok()));
+        met.map_err(unreachable_peers)?;
+        if let Some(rank) = all_met?.iter().position(|&met| met != 1) {
+            refuse!(
+                OperatingSystem,
+                "rank {rank} can't reach a peer's port: its own error says which"
+            );
+        }
+        Ok(())
+    }
+
+    /// Each rank's value, on the host.
+    fn gather_values<T: Pod>(&self, stream: &Stream, ours: T) -> NcclResult<Vec<T>> {
+        let ours = DeviceBuffer::from_slice(stream, &[ours])?;
+        let mut all = DeviceBuffer::zeroed(stream, self.size)?;
+        self.all_gather(stream, &mut all, &ours)?;
+        let all = all.to_vec()?;
+        self.check().map(|()| all)
     }
 
     /// One with its watchdog, and no handle yet.

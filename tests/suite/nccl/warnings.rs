@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 use std::{fs, process, thread};
 
-use cuda_safe::ErrorCode::{IllegalState, InvalidValue};
+use cuda_safe::ErrorCode::{IllegalState, InvalidValue, OperatingSystem};
 use cuda_safe::nccl::{Communicator, NcclError, UniqueId};
 use cuda_safe::prelude::*;
 
@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_peer_is_poisoned_before_an_abort_sends_it_wrong_data).alone(),
         case!(a_peer_that_was_stopped_meanwhile_shows_no_result).alone(),
         case!(an_id_with_no_address_is_refused).alone(),
+        case!(a_port_that_rejects_callers_fails_each_join).simulated(|sim| sim.devices(2)),
     ]
 }
 
@@ -118,5 +119,36 @@ fn an_id_with_no_address_is_refused() -> Outcome {
     let id = UniqueId::from_bytes([0; UniqueId::BYTES]);
     let joined = unsafe { Communicator::join(&Device::get(0)?, &id, 0, 2, PATIENT) };
     fails(joined, InvalidValue, &["no address"]);
+    Ok(())
+}
+
+/// The descriptors of this process's sockets that listen.
+fn listeners() -> Vec<i32> {
+    let listens = |&fd: &i32| {
+        let (mut is_on, mut len) = (0_i32, 4);
+        let (level, name) = (libc::SOL_SOCKET, libc::SO_ACCEPTCONN);
+        unsafe { libc::getsockopt(fd, level, name, (&raw mut is_on).cast(), &mut len) };
+        is_on != 0
+    };
+    (0..1024).filter(listens).collect()
+}
+
+fn a_port_that_rejects_callers_fails_each_join() -> Outcome {
+    prepare()?;
+    let (id, devices) = (UniqueId::new()?, [Device::get(0)?, Device::get(1)?]);
+    let join = |rank: usize| unsafe { Communicator::join(&devices[rank], &id, rank, 2, PATIENT) };
+    let before = listeners();
+    thread::scope(|scope| {
+        let walled = scope.spawn(|| join(1));
+        assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 1));
+        // The port now answers as a firewall that rejects would.
+        let port = listeners().into_iter().find(|fd| !before.contains(fd)).unwrap();
+        assert_eq!(unsafe { libc::shutdown(port, libc::SHUT_RD) }, 0);
+        let error = fails(join(0), OperatingSystem, &["the ports"]);
+        assert!(format!("{error:?}").contains("can't reach rank 1 at 127.0.0.1:"), "{error:?}");
+        fails(walled.join().unwrap(), OperatingSystem, &["rank 0 can't reach"]);
+    });
+    assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 0));
+    assert_eq!(Rig::new()?.filled(7, 2)?.to_vec()?, [7; 2]);
     Ok(())
 }
