@@ -20,7 +20,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_pinned_slice_is_free_on_return_too),
         case!(they_are_ordered_with_other_streams_and_outlive_their_own),
         case!(larger_ones_and_blocking_calls_still_wait),
-        case!(a_host_far_ahead_waits_for_its_own_stream_alone).counted(),
+        case!(a_host_far_ahead_waits_for_its_own_stream_alone).alone(),
         case!(one_does_not_wait_for_pinned_memory_that_others_have_dropped),
         case!(a_loop_of_them_costs_no_event).counted(),
         case!(a_loop_of_them_costs_no_heap_allocation),
@@ -104,26 +104,28 @@ fn a_host_far_ahead_waits_for_its_own_stream_alone() -> Outcome {
     let (rig, done) = (Rig::new()?, AtomicUsize::new(0));
     let (mut x, words) = (rig.filled(0, UPLOADS * MOST)?, numbers(1, UPLOADS * MOST));
     rig.ctx.trim()?;
-    let (before, gate) = (Census::take().pinned, Gate::close(&rig.a)?);
+    let (before, gate) = (heap_bytes(), Gate::close(&rig.a)?);
     thread::scope(|scope| {
         let producer = scope.spawn(|| {
             x.chunks_mut(MOST)?.zip(words.chunks(MOST)).try_for_each(|(mut to, from)| {
                 rig.a.copy(&mut to, from).map(|()| _ = done.fetch_add(1, SeqCst))
             })
         });
-        // That is 4 MiB.
-        assert!(comes_about(|| done.load(SeqCst) >= 64));
+        // That is 3 MiB.
+        assert!(comes_about(|| done.load(SeqCst) >= 48));
         thread::sleep(Duration::from_millis(50));
-        assert_eq!((done.load(SeqCst), Census::take().pinned - before), (64, 32));
+        assert_eq!(done.load(SeqCst), 48);
+        // The simulator keeps a copy of them on our heap.
+        assert_eq!((heap_bytes() - before) / MIB, if on_simulator() { 6 } else { 3 });
         DeviceBuffer::from_slice(&rig.b, &[5_u32; 9])?;
         drop(gate);
         producer.join().unwrap()
     })?;
-    assert_eq!(Census::take().pinned - before, 33);
     assert!(x.to_vec()? == words);
     settle(&rig.a)?;
     rig.b.synchronize().and_then(|()| rig.ctx.trim())?;
-    assert_eq!(Census::take().pinned, before);
+    let left = heap_bytes().saturating_sub(before);
+    assert!(left < 128 << 10, "{left} bytes are left, which is a whole block");
     Ok(())
 }
 

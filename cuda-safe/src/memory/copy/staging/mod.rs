@@ -1,6 +1,6 @@
 //! Copies in which the host takes part.
 //!
-//! The GPU is never given a caller's slice: it copies to and from pinned slots of ours, which the
+//! The GPU is never given a caller's slice: it copies to and from memory of ours, which the
 //! host fills or empties. So whatever the driver answers, the slice is free when the call returns.
 
 mod file;

@@ -1,14 +1,15 @@
 //! Small uploads, which don't wait for their stream. Their bytes are packed one after another into
-//! pinned blocks of the stream's, and a block is used again when its last upload has ended.
+//! blocks of the stream's, and a block is used again when its last upload has ended.
+//!
+//! The blocks are not pinned. The driver then puts the bytes among the stream's commands, which saves
+//! a hand-over to the copy engine and back. It doesn't promise to, so they are kept all the same.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::{iter, mem};
 
-use super::slots::{OWN_BLOCKS, obtain};
-use crate::context::{Block, BlockKind, Cache, Context, Patience};
+use crate::context::{Cache, Cost, Patience, Release};
 use crate::error::CudaResult;
-use crate::memory::alloc::{host_pointer, release_of};
 use crate::memory::copy::end::Place;
 use crate::memory::copy::rows::{Rows, Shape, issue_rows};
 use crate::memory::copy::transfer::op_for;
@@ -16,11 +17,10 @@ use crate::order::{Op, Pending, Point, Retired, Use};
 use crate::stream::Stream;
 use crate::util::lock;
 
-const BLOCK: usize = OWN_BLOCKS[0];
-/// When a stream has this many full blocks, its next upload waits for the oldest.
-const MOST_BLOCKS: usize = 32;
-/// Each upload starts a cache line, so that none is written while the GPU reads its neighbour.
-const ALIGNMENT: usize = 64;
+const BLOCK: usize = 128 << 10;
+/// When a stream has this many full blocks, its next upload waits for the oldest. The driver
+/// itself would wait at 4 MiB, while we hold the stream's turn.
+const MOST_BLOCKS: usize = 24;
 
 /// A stream's blocks, oldest first. A thread takes one out while it fills it or waits for it.
 struct Outbox {
@@ -30,7 +30,7 @@ struct Outbox {
 
 /// A block, and the uploads in it.
 struct Batch {
-    block: Block,
+    block: Vec<u8>,
     filled: usize,
     /// The last of them.
     work: Pending,
@@ -53,14 +53,14 @@ impl Stream {
             let retired = Arc::clone(context.retired());
             locals.insert(context.add_cache(Outbox { batches: Mutex::default(), retired }))
         });
-        let mut batch = outbox.take(context, bytes)?;
-        let start = host_pointer(batch.block.address).wrapping_add(batch.filled);
+        let mut batch = outbox.take(bytes)?;
+        let start = batch.block.as_mut_ptr().wrapping_add(batch.filled);
         let from = Rows::packed(Place::Host(start), shape);
         fill(from);
         let op =
             if shape.0[0] == bytes { op_for([to.first, from.first], bytes) } else { Op::Plain };
         let outcome = self.submit(op, iter::once(used), |driver| {
-            batch.filled += bytes.next_multiple_of(ALIGNMENT);
+            batch.filled += bytes;
             batch.work = self.queue.present().into();
             // SAFETY: the caller vouches for the target, and the source stays until `work` ends.
             let copy = || unsafe { issue_rows(driver, [to, from], shape, self.as_raw()) };
@@ -73,7 +73,7 @@ impl Stream {
 
 impl Outbox {
     /// A block with room for `bytes`.
-    fn take(&self, context: &Context, bytes: usize) -> CudaResult<Batch> {
+    fn take(&self, bytes: usize) -> CudaResult<Batch> {
         let mut batches = lock(&self.batches);
         if let Some(mut newest) = batches.pop_back() {
             let has_room = newest.filled + bytes <= BLOCK;
@@ -103,14 +103,13 @@ impl Outbox {
                     return Err(error);
                 }
             },
-            None => obtain(context, BlockKind::OwnSlots, BLOCK)?,
+            None => vec![0; BLOCK],
         };
         Ok(Batch { block, filled: 0, work: Pending::default() })
     }
 
     fn retire(&self, Batch { block, work, .. }: Batch) {
-        // SAFETY: the block is ours, and only its uploads use it.
-        self.retired.retire(work, unsafe { release_of(block, None) });
+        self.retired.retire(work, Release::dropping(Cost::Nothing, block));
     }
 }
 

@@ -14,7 +14,7 @@ const SHARED_BLOCK: usize = 4 << 20;
 /// For all of a context's copies together, which bounds those blocks at 128 MiB.
 const MOST_SHARED: usize = 32;
 /// Any other copy has the first of these if it fits that, and else the second.
-pub(super) const OWN_BLOCKS: [usize; 2] = [128 << 10, 2 << 20];
+const OWN_BLOCKS: [usize; 2] = [128 << 10, 2 << 20];
 
 /// How many of the context's [`MOST_SHARED`] blocks are in use.
 #[derive(Default)]
@@ -29,12 +29,6 @@ pub(super) struct Slots<'a> {
     share: usize,
     /// The copy, once it has begun.
     pub(super) work: Pending,
-}
-
-/// A block for staging.
-pub(super) fn obtain(context: &Context, kind: BlockKind, bytes: usize) -> CudaResult<Block> {
-    let obtain = || obtain_block(context, kind, bytes);
-    Ok(context.allocate(bytes, "pinned host memory", obtain)?.0)
 }
 
 impl<'a> Slots<'a> {
@@ -62,7 +56,11 @@ impl<'a> Slots<'a> {
     }
 
     fn add(&mut self, kind: BlockKind) -> CudaResult<()> {
-        obtain(self.context, kind, self.block_bytes).map(|block| self.blocks.push(block))
+        let (context, bytes) = (self.context, self.block_bytes);
+        let obtain = || obtain_block(context, kind, bytes);
+        context
+            .allocate(bytes, "pinned host memory", obtain)
+            .map(|(block, _)| self.blocks.push(block))
     }
 
     pub(super) fn bytes(&self) -> usize {
