@@ -7,12 +7,12 @@ use cuda_sys::nccl::{ncclDataType_t, ncclRedOp_t};
 
 use super::error::{call, refuse};
 use super::link::{self, Link};
-use super::{Communicator, NcclResult};
+use super::{Communicator, NcclResult, connecting};
 use crate::order::{Use, have_aliases};
 use crate::stream::Stream;
 
 /// An operation, with its root or peer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub(super) enum Kind {
     AllReduce(Arithmetic),
     Reduce(Arithmetic, c_int),
@@ -72,15 +72,15 @@ impl<'a> Call<'a> {
         let streams = calls.iter().zip(&uses).map(|(call, uses)| (call.stream, &uses[..]));
         let links = link::in_order(calls.iter().map(Self::link));
         // SAFETY: as for one call.
-        unsafe {
+        connecting::when_safe((&links, calls), || unsafe {
             let all = || calls.iter().try_for_each(|call| call.make().map(drop));
             Stream::enqueue_all(&Vec::from_iter(streams), || {
                 link::run(&links, "ncclGroupEnd", || link::grouped(first.link().nccl, all))
-            })
-        }?
+            })?
+        })
     }
 
-    fn link(&self) -> &'a Link {
+    pub(super) fn link(&self) -> &'a Link {
         &self.communicator.link
     }
 
@@ -119,7 +119,7 @@ impl<'a> Call<'a> {
                 Kind::AllGather => call!(nccl.ncclAllGather(from, to, count, BYTE, raw, stream)),
                 Kind::Send(peer) => call!(nccl.ncclSend(from, count, BYTE, peer, raw, stream)),
                 Kind::Receive(peer) => call!(nccl.ncclRecv(to, count, BYTE, peer, raw, stream)),
-                // NCCL's own call for it, from 2.28, makes the same sends and receives.
+                // NCCL's own call for it makes the same sends and receives.
                 Kind::AllToAll => link::grouped(nccl, || {
                     (0..self.communicator.size()).try_for_each(|peer| {
                         let (at, peer) = (peer * count, peer as c_int);

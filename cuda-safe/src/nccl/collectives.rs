@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 
 use bytemuck::Pod;
-use cuda_sys::Library;
 use cuda_sys::nccl::ncclDataType_t;
 
 use super::call::{Arithmetic, Call, Kind, Operation};
@@ -207,13 +206,9 @@ impl Communicator {
     #[inline]
     fn arithmetic<T: NcclElement>(&self, reduction: Reduction) -> NcclResult<Arithmetic> {
         if matches!(T::TYPE, ncclDataType_t::ncclFloat8e4m3 | ncclDataType_t::ncclFloat8e5m2)
-            && (Library::Nccl.load()?.version < [2, 24, 0]
-                || self.context().device().compute_capability()?.major < 9)
+            && self.context().device().compute_capability()?.major < 9
         {
-            refuse!(
-                NotSupported,
-                "reducing 8-bit floats needs NCCL 2.24 and compute capability 9.0"
-            );
+            refuse!(NotSupported, "reducing 8-bit floats needs compute capability 9.0");
         }
         Ok((T::TYPE, reduction.as_raw()))
     }

@@ -35,8 +35,8 @@ impl Reduction {
 }
 
 /// What NCCL can reduce: integers of 8, 32 and 64 bits, and floats of 8 to 64. It is sealed.
-/// Floats of 8 bits need NCCL 2.24, and compute capability 9.0 on every rank. Operations that only
-/// move data take any element.
+/// Floats of 8 bits need compute capability 9.0 on every rank. Operations that only move data take
+/// any element.
 #[doc(alias = "ncclDataType_t")]
 pub trait NcclElement: Pod + Typed {}
 

@@ -12,6 +12,9 @@ use crate::stream::Stream;
 /// They make progress together. Sends and receives that wait for each other need that, and so does
 /// a thread that drives several ranks. Their buffers stay borrowed until this returns.
 ///
+/// A group of several communicators first waits for their earlier work, if it gives one of them a
+/// list of operations and lengths that is new to it. NCCL may have to connect ranks for that.
+///
 /// ```no_run
 /// # use cuda_safe::{nccl::{self, Communicator}, prelude::*};
 /// # fn run(ring: &Communicator, stream: &Stream, [x, y]: &mut [DeviceBuffer<f32>; 2]) -> nccl::NcclResult<()> {

@@ -14,6 +14,7 @@ use std::{ptr, thread};
 use cuda_sys::nccl::{Table, ncclComm, ncclComm_t, ncclResult_t};
 use smallvec::SmallVec;
 
+use super::connecting::Connected;
 use super::error::{call, check};
 use super::failure::Warning;
 use super::{NcclError, NcclResult};
@@ -36,6 +37,7 @@ pub(super) struct Link {
     pub(super) failure: OnceLock<(NcclError, Arc<Warning>)>,
     /// Each operation writes it, so they run in the order of their calls.
     pub(super) record: Record,
+    pub(super) connected: Connected,
     /// Null before it is made, and once the watchdog has taken it. It falls under `in_use`.
     pub(super) handle: AtomicPtr<ncclComm>,
     pub(super) in_use: Mutex<()>,
@@ -49,7 +51,7 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(nccl: &'static Table, context: &Context, timeout: Duration) -> Self {
-        let (is_made, failure, record, handle, in_use, is_released, is_quiet, closed) =
+        let (is_made, failure, record, connected, handle, in_use, is_released, is_quiet, closed) =
             Default::default();
         let context = Arc::clone(context.raw());
         Self {
@@ -59,6 +61,7 @@ impl Link {
             is_made,
             failure,
             record,
+            connected,
             handle,
             in_use,
             is_released,

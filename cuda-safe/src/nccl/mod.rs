@@ -24,7 +24,7 @@
 //!
 //! An operation is refused, and the communicator stays healthy, if a length is wrong or doesn't divide
 //! among the ranks, if its output overlaps its input, or if there is no such root or peer. So is a send
-//! to oneself outside a group, and a reduction of 8-bit floats that NCCL or the GPU can't do.
+//! to oneself outside a group, and a reduction of 8-bit floats that the GPU can't do.
 //!
 //! # Failures
 //!
@@ -41,6 +41,7 @@ mod alarm;
 mod call;
 mod collectives;
 mod communicator;
+mod connecting;
 mod element;
 mod error;
 mod exit;

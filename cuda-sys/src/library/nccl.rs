@@ -1,4 +1,4 @@
-//! [NCCL](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html) 2.22 or later.
+//! [NCCL](https://docs.nvidia.com/deeplearning/nccl/user-guide/docs/api.html) 2.28 or later.
 //!
 //! ```no_run
 //! let (nccl, mut version) = (cuda_sys::nccl::table()?, 0);
@@ -33,13 +33,13 @@ fn version(table: &Table) -> [u32; 3] {
 fn open(files: &mut Files) -> Result<(Table, [u32; 3], u32), String> {
     // SAFETY: the ABI check holds the signatures, and the file stays loaded if this works.
     let table = unsafe { Table::resolve(|name| files.find(name)) }
-        .map_err(|lack| format!("{lack}, and 2.22 is the oldest that works"))?;
+        .map_err(|lack| format!("{lack}, and 2.28 is the oldest that works"))?;
     // NCCL doesn't tell which release of CUDA it was built for, so it is taken to suit the driver.
     let (version, cuda) = (version(&table), files.needs.majors().first().copied().unwrap_or(12));
-    if version < [2, 22, 0] {
-        // An older one can't abort within a group.
+    if version < [2, 28, 0] {
+        // When an older one fails to connect, it aborts earlier work, and peers get wrong data.
         return Err(format!(
-            "it is {}.{}, and 2.22 is the oldest that works",
+            "it is {}.{}, and 2.28 is the oldest that works",
             version[0], version[1]
         ));
     }

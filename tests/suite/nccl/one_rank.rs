@@ -16,6 +16,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(a_collective_is_ordered_with_other_streams_and_frees).alone(),
         case!(a_group_is_ordered_on_each_of_its_streams_and_communicators).alone(),
+        case!(a_group_that_may_connect_waits_until_nccl_has_nothing_to_abort).alone(),
         case!(a_group_does_not_read_and_write_two_mappings_of_one_page).alone(),
         case!(a_refused_call_or_group_changes_nothing).alone(),
         case!(close_is_refused_while_a_graph_holds_the_communicator).alone(),
@@ -57,6 +58,35 @@ fn a_group_is_ordered_on_each_of_its_streams_and_communicators() -> Outcome {
     rig.accumulate(&rig.c, (&y, &z), &mut w)?;
     assert_eq!(w.to_vec()?, [6; 1000]);
     Ok(other.close().and(world.close())?)
+}
+
+fn a_group_that_may_connect_waits_until_nccl_has_nothing_to_abort() -> Outcome {
+    let ((rig, first), (_, second)) = (alone()?, alone()?);
+    let (mut x, mut y, mut z) = (rig.filled(1, 100)?, rig.filled(2, 100)?, rig.filled(3, 100)?);
+    first.all_reduce_in_place(&rig.c, &mut z, Sum)?;
+    let other = Stream::new(&Context::new(&rig.ctx.device(), ContextFlags::empty())?)?;
+    // Whether the group waits for earlier work of the first, when the second has this length.
+    let mut waits = |len: usize, is_refused: bool| -> Outcome<bool> {
+        let stall = rig.stall(&rig.c)?;
+        first.all_reduce_in_place(&rig.c, &mut z, Sum)?;
+        let mut y = y.slice_mut(..len)?;
+        let queued = nccl::group(|group| {
+            first.all_reduce_in_place(group.on(&rig.a), &mut x, Sum)?;
+            second.all_reduce_in_place(
+                group.on(if is_refused { &other } else { &rig.b }),
+                &mut y,
+                Sum,
+            )
+        });
+        assert_eq!(queued.is_err(), is_refused);
+        let has_ended = stall.has_ended();
+        Ok(rig.ctx.synchronize().map(|()| has_ended)?)
+    };
+    waits(100, true)?;
+    let seen = [100, 100, 99, 100, 99].map(|len| waits(len, false).unwrap());
+    assert_eq!(seen, [true, false, true, false, false]);
+    assert_eq!([x.to_vec()?, y.to_vec()?], [[1; 100], [2; 100]]);
+    Ok(first.close().and(second.close())?)
 }
 
 fn a_refused_call_or_group_changes_nothing() -> Outcome {
