@@ -47,8 +47,10 @@ fn halves_written_from_two_threads_do_not_wait_for_each_other() -> Outcome {
     let (mut x, mut y, one) = (rig.filled(0, 8)?, rig.filled(0, 8)?, rig.filled(1, 4)?);
     let ((mut x0, mut x1), (mut y0, mut y1)) = (x.split_at_mut(4)?, y.split_at_mut(4)?);
     let kernel = rig.module.get_function("accumulate")?;
+    // After 256 launches the sanitizer waits for every stream.
+    let steps = if under_sanitizer() { 20 } else { 100 };
     let run = |stream: &Stream, zeros: &mut ViewMut<u32>, sum: &mut ViewMut<u32>| {
-        (0..100).try_for_each(|_| unsafe {
+        (0..steps).try_for_each(|_| unsafe {
             stream.launch(&kernel, Launch::elements(4), (&mut *zeros, &one, &mut *sum, 4))
         })
     };
@@ -60,9 +62,9 @@ fn halves_written_from_two_threads_do_not_wait_for_each_other() -> Outcome {
             run(&rig.b, &mut y1, &mut x1).and_then(|()| x1.to_vec())
         })
     })?;
-    assert_eq!(seen, [200; 4]);
-    assert_eq!(x.to_vec()?, [0, 0, 0, 0, 200, 200, 200, 200]);
-    assert_eq!(y.to_vec()?, [200, 200, 200, 200, 0, 0, 0, 0]);
+    assert_eq!(seen, [2 * steps; 4]);
+    assert_eq!(x.to_vec()?, [[0; 4], [2 * steps; 4]].concat());
+    assert_eq!(y.to_vec()?, [[2 * steps; 4], [0; 4]].concat());
     Ok(())
 }
 
