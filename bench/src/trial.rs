@@ -15,10 +15,8 @@ const WARM_UP: Duration = Duration::from_millis(200);
 const MIN_ROUNDS: usize = 11;
 /// Short rounds go on for this long, since a few of them can agree by luck.
 const MIN_TIME: Duration = Duration::from_millis(1500);
-/// After this, a row stops waiting for the noise to fall.
+/// After this, a row stops waiting for the noise to fall, or for a ratio near its bound to settle.
 const MAX_TIME: Duration = Duration::from_secs(8);
-/// A row whose ratio is too near its bound to call, on either side, goes on for this long.
-const MAX_TIME_IN_DOUBT: Duration = Duration::from_secs(30);
 /// Rounds run at each of this many depths of the stack in turn, which span a page.
 const DEPTHS: usize = 64;
 
@@ -61,9 +59,8 @@ impl Trial<'_> {
         };
         rounds_until(&|_, time| time >= WARM_UP)?;
         rounds_until(&|figures, time| {
-            let is_quiet = figures.is_quiet(self.row) || time >= MAX_TIME;
-            let is_decided = figures.is_decided(self.row) || time >= MAX_TIME_IN_DOUBT;
-            figures.rounds >= MIN_ROUNDS && time >= MIN_TIME && is_quiet && is_decided
+            let is_settled = figures.is_quiet(self.row) && figures.is_decided(self.row);
+            figures.rounds >= MIN_ROUNDS && time >= MIN_TIME && (is_settled || time >= MAX_TIME)
         })
     }
 
