@@ -1,4 +1,4 @@
-//! Loading NVRTC, cuBLASLt and cuDNN with all that they need.
+//! Loading NVRTC, cuBLASLt, cuDNN and NCCL with all that they need.
 
 use std::fs;
 
@@ -144,6 +144,27 @@ pub const CASES: &[Case] = &[
             Ok(())
         },
         assert: || assert_mentions(&Library::Cudnn.load().unwrap_err(), &["needs cuBLASLt 13"]),
+    },
+    Case {
+        name: "nccl_before_2_28_is_refused",
+        arrange: |root| {
+            nccl(root, "chosen", 27);
+            root.set("CUDA_SAFE_NCCL", root.path("chosen"));
+            Ok(())
+        },
+        assert: || {
+            let words = ["it is 2.27, and 2.28 is the oldest that works", "pip install"];
+            assert_mentions(&Library::Nccl.load().unwrap_err(), &words);
+        },
+    },
+    Case {
+        name: "nccl_2_28_loads",
+        arrange: |root| {
+            nccl(root, "chosen", 28);
+            root.set("CUDA_SAFE_NCCL", root.path("chosen"));
+            Ok(())
+        },
+        assert: || assert_loads(Library::Nccl, [2, 28, 7], "chosen/libnccl.so.2"),
     },
     Case {
         name: "the_real_nvrtc_without_its_builtins_is_an_error",

@@ -1,4 +1,4 @@
-//! Mocks of NVRTC, cuBLASLt and cuDNN that load their parts as the real ones do, and assertions.
+//! Mocks of NVIDIA's libraries that load their parts as the real ones do, and assertions.
 
 use std::fs;
 use std::path::Path;
@@ -26,6 +26,14 @@ pub fn cublas_lt(root: &Root, folder: &str, major: u32, minor: u32) {
         &root.path(&format!("{folder}/libcublasLt.so.{major}")),
         include_str!("../../cuda-sys/src/generated/cublas_lt/functions.rs"),
         &format!("long cublasLtGetVersion(void) {{ return {version}; }}"),
+    );
+}
+
+pub fn nccl(root: &Root, folder: &str, minor: u32) {
+    build(
+        &root.path(&format!("{folder}/libnccl.so.2")),
+        include_str!("../../cuda-sys/src/generated/nccl/functions.rs"),
+        &format!("int ncclGetVersion(int *version) {{ *version = 2{minor}07; return 0; }}"),
     );
 }
 

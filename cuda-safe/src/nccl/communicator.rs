@@ -6,18 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
-use std::{fmt, io, iter, ptr};
+use std::{fmt, iter, ptr};
 
 use bytemuck::Pod;
 use cuda_sys::nccl::{NCCL_API_MAGIC, NCCL_SPLIT_NOCOLOR, Table, ncclConfig_t};
 
-use super::alarm::Alarm;
+use super::alarm::Card;
 use super::error::{call, refuse};
 use super::link::{self, Link};
 use super::{NcclError, NcclResult, UniqueId, exit, watchdog};
 use crate::context::Context;
 use crate::device::Device;
-use crate::error::{CudaError, CudaResult};
+use crate::error::CudaResult;
 use crate::memory::{Buffer, DeviceBuffer};
 use crate::order::{Access, Effort, Located, Resource, Use, refuse_in_capture, sole};
 use crate::runtime::{ensure_unpoisoned, ensure_usable};
@@ -125,19 +125,20 @@ impl Communicator {
             );
         };
         let nccl = cuda_sys::nccl::table()?;
-        let alarm = match id.root() {
+        let root = match id.root() {
             _ if devices.len() == size => None,
-            Some(root) => Some(Arc::new(Alarm::new(root).map_err(unreachable_peers)?)),
+            Some(root) => Some(root),
             None => {
                 refuse!(InvalidValue, "the id has no address: its bytes are not a `UniqueId`'s")
             }
         };
         let ranks = iter::zip(devices, first..).map(|(device, rank)| {
-            Self::unmade(nccl, &Context::primary(device)?, (rank, size), timeout, alarm.clone())
+            Self::unmade(nccl, &Context::primary(device)?, (rank, size), timeout, None)
         });
         let ranks = ranks.collect::<CudaResult<Vec<_>>>()?;
         // Wrong data of an earlier failure must not get to new peers.
         ensure_unpoisoned()?;
+        let port = root.map(|root| ranks[0].link.open_port(root)).transpose()?;
         // NCCL takes its defaults for the fields that came after 2.14, which lie beyond `size`.
         let mut config = ncclConfig_t {
             size: offset_of!(ncclConfig_t, cgaClusterSize),
@@ -160,20 +161,20 @@ impl Communicator {
         });
         exit::register();
         made?;
-        if let Some(alarm) = alarm {
-            ranks[0].swap_cards(&alarm).map_err(|error| ranks[0].link.fail(error))?;
+        if let Some(port) = port {
+            ranks[0].swap_cards(port).map_err(|error| ranks[0].link.fail(error))?;
         }
         ranks.iter().try_for_each(|rank| rank.link.set_made())?;
         Ok(ranks)
     }
 
-    /// Tells each rank where to warn the others of its failure, and fails on all unless all can.
-    fn swap_cards(&self, alarm: &Alarm) -> NcclResult<()> {
+    /// Tells each rank where to hear of the others' failures, and fails on all unless all can.
+    fn swap_cards(&self, port: Card) -> NcclResult<()> {
         let stream = Stream::new(self.context())?;
-        let met = alarm.meet(&self.gather_values(&stream, alarm.card)?, self.rank);
-        // This also keeps every port open until all the ranks have tried it.
+        let met = self.link.meet(port, &self.gather_values(&stream, port.0)?);
+        // This also keeps every port open until all the ranks have subscribed to it.
         let all_met = self.gather_values(&stream, u64::from(met.is_ok()));
-        met.map_err(unreachable_peers)?;
+        met?;
         if let Some(rank) = all_met?.iter().position(|&met| met != 1) {
             refuse!(
                 OperatingSystem,
@@ -198,11 +199,11 @@ impl Communicator {
         context: &Context,
         (rank, size): (usize, usize),
         timeout: Duration,
-        alarm: Option<Arc<Alarm>>,
+        parent: Option<&Link>,
     ) -> CudaResult<Self> {
         let link = Arc::new(Link::new(nccl, context, timeout));
         let resource = Arc::new(Member { link: Arc::clone(&link), context: context.clone() });
-        link.enter(alarm);
+        link.enter(parent);
         watchdog::start(Arc::clone(&link)).inspect_err(|_| link.leave())?;
         Ok(Self { link, resource, rank, size })
     }
@@ -217,7 +218,7 @@ impl Communicator {
         refuse_in_capture("making a communicator")?;
         self.check().and_then(|()| Ok(self.used().wait()?))?;
         let Link { nccl, timeout, .. } = &*self.link;
-        let mut child = Self::unmade(nccl, self.context(), (0, 0), *timeout, self.link.alarm())?;
+        let mut child = Self::unmade(nccl, self.context(), (0, 0), *timeout, Some(&self.link))?;
         let (_current, made) = (self.link.context.enter_relaxed()?, Box::<AtomicPtr<_>>::default());
         let color = color.map_or(NCCL_SPLIT_NOCOLOR, c_int::from);
         let split = link::run(&[&self.link], "ncclCommSplit", || {
@@ -305,10 +306,6 @@ impl Communicator {
     pub(super) fn used(&self) -> Use<'_> {
         Use::whole(&self.resource, Access::Write)
     }
-}
-
-fn unreachable_peers(error: io::Error) -> CudaError {
-    CudaError::io(error, "setting up the ports by which ranks tell each other of a failure")
 }
 
 impl fmt::Debug for Communicator {

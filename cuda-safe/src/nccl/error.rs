@@ -1,6 +1,7 @@
 //! Why an operation failed.
 
 use std::ffi::CStr;
+use std::net::SocketAddr;
 use std::time::Duration;
 use std::{fmt, ptr};
 
@@ -43,6 +44,9 @@ pub enum NcclError {
     /// A rank in another process has failed, and has said so. Its own error has the reason.
     #[error("a rank in another process has failed")]
     PeerFailed,
+    /// The connection has broken by which a rank in another process would tell of its failure.
+    #[error("the rank at {0} can't be reached any more: its machine or the network is down")]
+    Unreachable(SocketAddr),
 }
 
 impl fmt::Debug for NcclError {
@@ -59,7 +63,9 @@ impl From<NcclError> for CudaError {
             NcclError::Load(error) => return error.into(),
             NcclError::Nccl { .. } => ErrorCode::Unknown,
             NcclError::TimedOut(_) => ErrorCode::Timeout,
-            NcclError::Aborted | NcclError::PeerFailed => ErrorCode::IllegalState,
+            NcclError::Aborted | NcclError::PeerFailed | NcclError::Unreachable(_) => {
+                ErrorCode::IllegalState
+            }
         };
         Self::converted(ErrorKind::Library, code, error)
     }

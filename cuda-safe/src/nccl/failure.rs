@@ -5,61 +5,123 @@
 //! The ranks that get that see no error. So a failure goes in this order:
 //!
 //! 1. The process is poisoned, and all its communicators fail.
-//! 2. Every process that they lead to, directly or through others, is [warned](super::alarm), and
-//!    answers once it has done the first step.
+//! 2. Every process that they lead to, directly or through others, is [warned](super::alarm). It has
+//!    then done the first step, or will when it next [listens](listen).
 //! 3. Only then is the work aborted.
 //!
-//! A process that is stopped can't answer, and is given up on. Its warning waits in its port, and
-//! it shows no result unless it has [listened](listen) lately.
+//! A process shows no result unless it has listened lately.
 
-use std::ptr;
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
-use std::time::Instant;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+use std::{io, mem, ptr, thread};
 
-use super::NcclError;
-use super::alarm::{self, Alarm, PATIENCE, Peers};
+use super::alarm::{Alarm, Card, PAUSE, STALE};
 use super::link::Link;
+use super::{NcclError, NcclResult};
 use crate::error::{CudaError, ErrorCode, ErrorKind};
 use crate::runtime::{before_each_result, is_forked, set_poison};
 use crate::util::lock;
 
-type Entry = (Arc<Link>, Option<Arc<Alarm>>);
-
-/// The links that may have work, and their ports. Links fail, and come to be made, under its lock.
-static LIVE: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+/// Links fail, and come to be made, under its lock.
+static LIVE: LazyLock<Mutex<Live>> = LazyLock::new(Mutex::default);
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// Every warning that came before this many milliseconds from `START` has been heard.
 static HEARD_UNTIL: AtomicU64 = AtomicU64::new(0);
 
-/// Those whom the links that failed together must warn.
+/// The links that are healthy and may have work.
 #[derive(Default)]
-pub(super) struct Warning {
-    peers: Peers,
-    given: OnceLock<()>,
+struct Live {
+    /// Each with its port, if it has ranks in other processes.
+    links: Vec<(Arc<Link>, Option<Card>)>,
+    alarm: Alarm,
+}
+
+/// The alarm of links that failed together, until it has warned their peers.
+pub(super) type Warning = Mutex<Alarm>;
+
+impl Live {
+    fn port_of(&mut self, link: &Link) -> Option<&mut Option<Card>> {
+        self.links.iter_mut().find(|(other, _)| ptr::eq(&**other, link)).map(|(_, port)| port)
+    }
+
+    fn remove(&mut self, link: &Link) {
+        self.links.retain(|(other, _)| !ptr::eq(&**other, link));
+        self.alarm.close_unused(|card| self.links.iter().any(|(_, port)| *port == Some(card)));
+    }
+
+    fn fail(&mut self, link: &Link, error: NcclError) -> NcclError {
+        if link.failure.get().is_none() && link.is_made.load(Relaxed) {
+            let poison =
+                CudaError::converted(ErrorKind::Library, ErrorCode::IllegalState, error.clone());
+            set_poison(Some(poison.during("a communicator failed, so results can't be trusted")));
+            let Self { links, alarm } = mem::take(self);
+            let warning = Arc::new(Warning::new(alarm));
+            for (link, _) in links {
+                link.failure.get_or_init(|| (error.clone(), Arc::clone(&warning)));
+            }
+        }
+        self.remove(link);
+        link.failure.get_or_init(|| (error, Arc::default())).0.clone()
+    }
+
+    fn listen(&mut self) {
+        let now = START.elapsed();
+        if let Err(error) = self.alarm.listen() {
+            let links =
+                Vec::from_iter(self.links.iter().filter(|(_, port)| port.is_some()).cloned());
+            links.iter().for_each(|(link, _)| _ = self.fail(link, error.clone()));
+        }
+        HEARD_UNTIL.store(now.as_millis() as u64, SeqCst);
+    }
 }
 
 impl Link {
-    /// From now until it [leaves](Self::leave), it fails with the process's other links.
-    pub(super) fn enter(self: &Arc<Self>, alarm: Option<Arc<Alarm>>) {
-        if alarm.is_some() {
-            before_each_result(catch_up);
-        }
-        lock(&LIVE).push((Arc::clone(self), alarm));
+    /// From now until it [leaves](Self::leave), it fails with the process's other links. It shares
+    /// the port of the `parent` that it is split from.
+    pub(super) fn enter(self: &Arc<Self>, parent: Option<&Self>) {
+        let mut live = lock(&LIVE);
+        let port = parent.and_then(|parent| *live.port_of(parent)?);
+        live.links.push((Arc::clone(self), port));
     }
 
-    /// Comes when its work has ended, or its peers have been warned.
+    /// Comes when its work has ended, and the process has listened since.
     pub(super) fn leave(&self) {
-        lock(&LIVE).retain(|(link, _)| !ptr::eq(&**link, self));
+        lock(&LIVE).remove(self);
     }
 
-    pub(super) fn alarm(&self) -> Option<Arc<Alarm>> {
-        lock(&LIVE).iter().find(|(link, _)| ptr::eq(&**link, self))?.1.clone()
+    /// Gives it a port, for a join by way of `root`.
+    pub(super) fn open_port(&self, root: SocketAddr) -> NcclResult<Card> {
+        before_each_result(catch_up);
+        let mut live = lock(&LIVE);
+        self.ensure_healthy()?;
+        let card = live.alarm.open(root, self.timeout).map_err(unreachable_peers)?;
+        if let Some(port) = live.port_of(self) {
+            *port = Some(card);
+        }
+        Ok(card)
+    }
+
+    /// Returns when a failure would be heard across the join of these `ranks`, by every process.
+    pub(super) fn meet(&self, port: Card, ranks: &[[u64; 5]]) -> NcclResult<()> {
+        lock(&LIVE).alarm.set_ranks(port, ranks).map_err(unreachable_peers)?;
+        let start = Instant::now();
+        loop {
+            thread::sleep(PAUSE);
+            let mut live = lock(&LIVE);
+            live.listen();
+            self.ensure_healthy()?;
+            let settled = live.alarm.ensure_settled(port);
+            if settled.is_ok() || start.elapsed() > port.tolerance() {
+                return settled.map_err(unreachable_peers);
+            }
+        }
     }
 
     /// Comes before the caller has it. Until then its failure is its own, since it has no results.
-    pub(super) fn set_made(&self) -> Result<(), NcclError> {
+    pub(super) fn set_made(&self) -> NcclResult<()> {
         let _live = lock(&LIVE);
         self.ensure_healthy().map(|()| self.is_made.store(true, Relaxed))
     }
@@ -67,67 +129,46 @@ impl Link {
     /// Has the watchdog abort it, and gives its first failure.
     #[cold]
     pub(super) fn fail(&self, error: NcclError) -> NcclError {
-        let live = lock(&LIVE);
-        if self.failure.get().is_none() && self.is_made.load(Relaxed) {
-            let poison =
-                CudaError::converted(ErrorKind::Library, ErrorCode::IllegalState, error.clone());
-            set_poison(Some(poison.during("a communicator failed, so results can't be trusted")));
-            let healthy =
-                Vec::from_iter(live.iter().filter(|(link, _)| link.failure.get().is_none()));
-            let peers = healthy.iter().filter_map(|(_, alarm)| alarm.as_ref()?.peers.get());
-            let warning = Arc::new(Warning {
-                peers: peers.flatten().copied().collect(),
-                given: OnceLock::new(),
-            });
-            for (link, _) in healthy {
-                link.failure.get_or_init(|| (error.clone(), Arc::clone(&warning)));
-            }
-        }
-        self.failure.get_or_init(|| (error, Arc::default())).0.clone()
+        lock(&LIVE).fail(self, error)
     }
 
     /// Returns when its work may be aborted.
     pub(super) fn warn_peers(&self) {
         if let Some((_, warning)) = self.failure.get() {
-            warning.given.get_or_init(|| alarm::warn(&warning.peers, listen));
+            // The lock keeps the other links waiting.
+            let mut alarm = lock(warning);
+            let silent = mem::take(&mut *alarm).warn();
+            if !silent.is_empty() {
+                log::warn!(target: "cuda_safe", "the ranks at {silent:?} didn't answer a warning");
+            }
         }
     }
 }
 
-/// Hears the warnings that have come.
-pub(super) fn listen() {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let (_turn, now) = (lock(&ONE_AT_A_TIME), milliseconds());
-    let mut alarms = Vec::from_iter(lock(&LIVE).iter().filter_map(|(_, alarm)| alarm.clone()));
-    alarms.sort_unstable_by_key(|alarm| alarm.card);
-    alarms.dedup_by_key(|alarm| alarm.card);
-    for alarm in &alarms {
-        alarm.answer(|| {
-            let is_its = |other: &Option<Arc<Alarm>>| {
-                other.as_ref().is_some_and(|other| Arc::ptr_eq(other, alarm))
-            };
-            let links = Vec::from_iter(
-                lock(&LIVE)
-                    .iter()
-                    .filter(|(_, other)| is_its(other))
-                    .map(|(link, _)| Arc::clone(link)),
-            );
-            links.iter().for_each(|link| _ = link.fail(NcclError::PeerFailed));
-            let failures = links.iter().filter_map(|link| link.failure.get());
-            failures.flat_map(|(_, warning)| &warning.peers).copied().collect()
-        });
-    }
-    HEARD_UNTIL.store(now, SeqCst);
+fn unreachable_peers(error: io::Error) -> NcclError {
+    CudaError::io(error, "setting up the ports by which ranks tell each other of a failure").into()
 }
 
-fn milliseconds() -> u64 {
-    START.elapsed().as_millis() as u64
+/// Hears the warnings that have come.
+pub(super) fn listen() {
+    lock(&LIVE).listen();
+}
+
+/// Listens, unless the process has just done so.
+pub(super) fn listen_if_due() {
+    let mut live = lock(&LIVE);
+    if unheard() >= live.alarm.period() {
+        live.listen();
+    }
+}
+
+fn unheard() -> Duration {
+    START.elapsed().saturating_sub(Duration::from_millis(HEARD_UNTIL.load(SeqCst)))
 }
 
 /// The watchdogs listen so often that this has nothing to do, unless the process was held up.
 fn catch_up() {
-    let unheard = milliseconds().saturating_sub(HEARD_UNTIL.load(SeqCst));
-    if unheard > PATIENCE.as_millis() as u64 / 2 && !is_forked() {
+    if unheard() > STALE && !is_forked() {
         listen();
     }
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::exit::{Hold, is_exiting};
-use super::failure::listen;
+use super::failure::{listen, listen_if_due};
 use super::link::Link;
 use super::{NcclError, NcclResult};
 use crate::error::{CudaError, CudaResult};
@@ -33,8 +33,8 @@ pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
             // The process is exiting, and another thread may still be using the communicator.
             return;
         }
-        link.warn_peers();
         link.leave();
+        link.warn_peers();
         let closed = link.close(is_healthy);
         quietly("closing a communicator", || Ok(closed.clone()?));
         _ = link.closed.set(closed);
@@ -71,7 +71,12 @@ fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
     let (mut waited, mut last) = (Duration::ZERO, Instant::now());
     loop {
         let report = progress.recv_timeout(2 * PAUSE);
-        listen();
+        // A link that leaves vouches for all that it has sent.
+        if report == Err(RecvTimeoutError::Disconnected) {
+            listen()
+        } else {
+            listen_if_due()
+        }
         link.ensure_healthy()?;
         if is_exiting() && !link.is_released.load(Acquire) {
             return Ok(());

@@ -11,12 +11,10 @@ use cuda_safe::ErrorCode::IllegalState;
 use cuda_safe::nccl::{self, Communicator, NcclError, NcclStatus, Reduction::Sum, UniqueId};
 use cuda_safe::prelude::*;
 
-use super::{PATIENT, alone, meet, on_two_ranks, prepare, stand_in};
+use super::{PATIENT, SHORT, alone, meet, on_two_ranks, prepare, stand_in};
 use crate::harness::*;
 
 const SOON: Duration = Duration::from_secs(10);
-/// Joining must fit into it too.
-const SHORT: Duration = Duration::from_secs(3);
 
 pub fn tests() -> Vec<Test> {
     let two = |test: Test| test.on_simulator_with(|s| s.devices(2));

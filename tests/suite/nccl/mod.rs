@@ -20,6 +20,8 @@ use crate::cache::set_variable;
 use crate::harness::*;
 
 const PATIENT: Duration = Duration::from_secs(30);
+/// Joining must fit into it too.
+const SHORT: Duration = Duration::from_secs(3);
 
 pub fn tests() -> Vec<Test> {
     [one_rank::tests(), two_ranks::tests(), failures::tests(), warnings::tests()]
@@ -50,18 +52,9 @@ type Body = fn(Rig, Communicator, UnixStream) -> Outcome;
 fn on_two_ranks(timeout: Duration, ends: fn(ExitStatus) -> bool, bodies: [Body; 2]) -> Outcome {
     prepare()?;
     let run = |rank: usize, mut socket: UnixStream| {
-        let mut id = [0; UniqueId::BYTES];
-        if rank == 0 {
-            id = UniqueId::new()?.to_bytes();
-            socket.write_all(&id)?;
-        } else {
-            socket.read_exact(&mut id)?;
-        }
         let device = Device::get(if on_simulator() { rank } else { 0 })?;
-        let (rig, id) = (Rig::of(Context::primary(&device)?)?, UniqueId::from_bytes(id));
-        meet(&mut socket)?;
-        let world = unsafe { Communicator::join(&device, &id, rank, 2, timeout) }?;
-        assert_eq!((world.rank(), world.size()), (rank, 2));
+        let rig = Rig::of(Context::primary(&device)?)?;
+        let world = join(&rig, rank, &mut socket, timeout)?;
         bodies[rank](rig, world, socket)
     };
     if !on_simulator() {
@@ -72,6 +65,31 @@ fn on_two_ranks(timeout: Duration, ends: fn(ExitStatus) -> bool, bodies: [Body; 
         let other = scope.spawn(|| run(1, theirs));
         run(0, ours).and(other.join().unwrap())
     })
+}
+
+/// Rank 0 makes it, and both have it at the same time.
+fn share_id(rank: usize, socket: &mut UnixStream) -> Outcome<UniqueId> {
+    let mut id = [0; UniqueId::BYTES];
+    if rank == 0 {
+        id = UniqueId::new()?.to_bytes();
+        socket.write_all(&id)?;
+    } else {
+        socket.read_exact(&mut id)?;
+    }
+    meet(socket).map(|()| UniqueId::from_bytes(id))
+}
+
+/// Joins the rank at the other end of the socket.
+fn join(
+    rig: &Rig,
+    rank: usize,
+    socket: &mut UnixStream,
+    timeout: Duration,
+) -> Outcome<Communicator> {
+    let id = share_id(rank, socket)?;
+    let world = unsafe { Communicator::join(&rig.ctx.device(), &id, rank, 2, timeout) }?;
+    assert_eq!((world.rank(), world.size()), (rank, 2));
+    Ok(world)
 }
 
 /// Waits until the other rank has come as far.

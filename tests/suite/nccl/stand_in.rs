@@ -1,4 +1,4 @@
-//! NCCL for the simulator, with the ranks in one process, or one in each of two.
+//! NCCL for the simulator, with the ranks in one process, or in pairs of processes.
 //!
 //! An operation is a kernel that posts its input to the other ranks, a host function that waits for
 //! theirs, and a kernel that writes the output. As in NCCL's non-blocking mode, nothing is queued
@@ -16,7 +16,7 @@ use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, Once, OnceLock};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 use std::{mem, thread};
 
@@ -32,8 +32,8 @@ pub static STUCK: AtomicBool = AtomicBool::new(false);
 pub static ANSWERS: Mutex<()> = Mutex::new(());
 /// The threads that are waiting for that.
 pub static ASKING: AtomicUsize = AtomicUsize::new(0);
-/// It carries the mail, where the other of two ranks is in another process.
-static REMOTE: OnceLock<UnixStream> = OnceLock::new();
+/// Each carries all the mail, where the other of two ranks is in another process.
+static REMOTES: Mutex<Vec<UnixStream>> = Mutex::new(Vec::new());
 /// The next group takes this long to end once it is aborted, as NCCL's thread may.
 pub static SLOW_TO_LEAVE: Mutex<Duration> = Mutex::new(Duration::ZERO);
 /// An abort is waiting for that, so the group's communicators and streams are still in use.
@@ -105,9 +105,13 @@ fn deliver(key: (u8, usize, usize), bytes: Vec<u8>) {
     MAIL.lock().unwrap().entry(key).or_default().push_back(bytes);
 }
 
-/// The other rank is from now on in the process at the other end of `socket`.
-pub fn connect(socket: UnixStream) {
-    let mut remote = REMOTE.get_or_init(|| socket);
+fn has_remotes() -> bool {
+    !REMOTES.lock().unwrap().is_empty()
+}
+
+/// Other ranks are from now on in other processes, of which one is at the other end of `remote`.
+pub fn connect(mut remote: UnixStream) {
+    REMOTES.lock().unwrap().push(remote.try_clone().unwrap());
     thread::spawn(move || {
         let mut header = [0_usize; 3];
         while remote.read_exact(bytemuck::bytes_of_mut(&mut header)).is_ok() {
@@ -122,10 +126,12 @@ impl Op {
     fn post(&self, kernel: &Kernel) {
         for &(to, address) in &self.sends {
             let bytes = kernel.read::<u8>(address, self.bytes);
-            if let Some(mut remote) = REMOTE.get().filter(|_| to != self.rank.rank) {
+            if has_remotes() && to != self.rank.rank {
                 let header = [self.rank.id.into(), self.rank.rank, bytes.len()];
-                // The other process may have gone.
-                _ = remote.write_all(&[bytemuck::bytes_of(&header), &bytes].concat());
+                for mut remote in &*REMOTES.lock().unwrap() {
+                    // The other process may have gone.
+                    _ = remote.write_all(&[bytemuck::bytes_of(&header), &bytes].concat());
+                }
             } else {
                 deliver((self.rank.id, self.rank.rank, to), bytes);
             }
@@ -278,7 +284,7 @@ unsafe extern "C" fn ncclCommGetAsyncError(
     let mut ops = group.lock().unwrap();
     *polls += 1;
     let is_early = !ops.is_empty() && (*polls < 3 || STUCK.load(SeqCst));
-    if is_early || REMOTE.get().is_none() && JOINED.lock().unwrap()[&rank.id] < rank.size {
+    if is_early || !has_remotes() && JOINED.lock().unwrap()[&rank.id] < rank.size {
         *out = IN_PROGRESS;
         return OK;
     }

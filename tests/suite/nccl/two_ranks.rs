@@ -1,15 +1,15 @@
 //! What two ranks compute together.
 
 use std::fmt::Debug;
-use std::iter;
 use std::os::unix::net::UnixStream;
+use std::{iter, mem};
 
 use cuda_safe::ErrorCode::InvalidValue;
 use cuda_safe::nccl::Reduction::{self, *};
 use cuda_safe::nccl::{self, Communicator, F8E4M3, F8E5M2, NcclElement, bf16, f16};
 use cuda_safe::prelude::*;
 
-use super::{Body, PATIENT, on_two_ranks, prepare};
+use super::{Body, PATIENT, join, on_two_ranks, prepare};
 use crate::harness::*;
 
 const LEN: usize = 30_002;
@@ -19,6 +19,8 @@ pub fn tests() -> Vec<Test> {
     vec![
         case!(each_operation_gives_what_the_host_computes).on_simulator_with(|s| s.devices(2)),
         case!(groups_are_captured_and_ranks_split).on_simulator_with(|s| s.devices(2)),
+        case!(a_group_connects_two_communicators_behind_their_earlier_work)
+            .on_simulator_with(|s| s.devices(2)),
         case!(each_type_is_reduced_in_each_way).alone(),
         case!(one_thread_drives_two_gpus_in_a_group).on_simulator_with(|s| s.devices(2)),
     ]
@@ -102,6 +104,26 @@ fn groups_are_captured_and_ranks_split() -> Outcome {
         assert_eq!(own.as_ref().map(|own| (own.rank(), own.size())), (rank == 1).then_some((0, 1)));
         own.map(Communicator::close).transpose()?;
         Ok(world.close()?)
+    })
+}
+
+fn a_group_connects_two_communicators_behind_their_earlier_work() -> Outcome {
+    on_both(|rig, first, mut socket| {
+        let (rank, peer) = (first.rank(), 1 - first.rank());
+        let second = join(&rig, rank, &mut socket, PATIENT)?;
+        let (mut x, mut y) = (rig.filled(rank as u32 + 1, LEN)?, rig.filled(0, LEN)?);
+        let mut sums = rig.filled(1, LEN)?;
+        for _ in 0..3 {
+            first.all_reduce_in_place(&rig.c, &mut sums, Sum)?;
+            nccl::group(|group| {
+                first.all_reduce_in_place(group.on(&rig.a), &mut sums, Sum)?;
+                second.send(group.on(&rig.b), &x, peer)?;
+                second.receive(group.on(&rig.b), &mut y, peer)
+            })?;
+            mem::swap(&mut x, &mut y);
+        }
+        assert!(sums.to_vec()? == [64; LEN] && x.to_vec()? == [peer as u32 + 1; LEN]);
+        Ok(second.close().and(first.close())?)
     })
 }
 

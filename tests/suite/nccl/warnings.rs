@@ -10,77 +10,111 @@ use cuda_safe::ErrorCode::{IllegalState, InvalidValue, OperatingSystem};
 use cuda_safe::nccl::{Communicator, NcclError, UniqueId};
 use cuda_safe::prelude::*;
 
-use super::{PATIENT, meet, prepare, stand_in};
+use super::{PATIENT, SHORT, join, meet, prepare, share_id, stand_in};
 use crate::harness::*;
+use crate::sharing;
 
 const LEN: usize = 1000;
+const PEER_FAILED: &str = "a rank in another process has failed";
 
 pub fn tests() -> Vec<Test> {
     vec![
         case!(a_peer_is_poisoned_before_an_abort_sends_it_wrong_data).alone(),
         case!(a_peer_that_was_stopped_meanwhile_shows_no_result).alone(),
+        case!(a_peer_that_no_warning_reaches_shows_no_result).alone(),
+        case!(a_process_behind_a_stopped_one_shows_no_result).alone(),
         case!(an_id_with_no_address_is_refused).alone(),
-        case!(a_port_that_rejects_callers_fails_each_join).simulated(|sim| sim.devices(2)),
+        case!(a_port_that_rejects_callers_fails_each_join).alone(),
     ]
 }
 
-/// Two processes, which have two communicators each. Rank 0 receives on the first what is never
-/// sent, and passes that on by the second. `abort` is then given rank 1's process id, and a function
-/// that aborts the first and sees the work end. Rank 1 gives `pause` a function that reads what it got.
-fn relay(abort: fn(i32, &dyn Fn()), pause: fn(&dyn Fn())) -> Outcome {
+/// One of two ranks, in a process that has a socket to the other's.
+struct Side {
+    rank: usize,
+    socket: UnixStream,
+    rig: Rig,
+}
+
+impl Side {
+    fn new(rank: usize, mut socket: UnixStream) -> Outcome<Self> {
+        if on_simulator() && rank == 0 {
+            let (ours, theirs) = UnixStream::pair()?;
+            sharing::send(&mut socket, theirs.into())?;
+            stand_in::connect(ours);
+        } else if on_simulator() {
+            stand_in::connect(sharing::receive(&mut socket)?.into());
+        }
+        Ok(Self { rank, socket, rig: Rig::new()? })
+    }
+
+    fn join(&mut self, timeout: Duration) -> Outcome<Communicator> {
+        join(&self.rig, self.rank, &mut self.socket, timeout)
+    }
+
+    /// Gives the other's process id.
+    fn swap_pids(&mut self) -> Outcome<i32> {
+        let mut pid = process::id().to_ne_bytes();
+        self.socket.write_all(&pid)?;
+        self.socket.read_exact(&mut pid)?;
+        Ok(i32::from_ne_bytes(pid))
+    }
+
+    /// While this process lives, nothing but the warning tells the other of its failure.
+    fn outlive_the_other(mut self) -> Outcome {
+        Ok(self.socket.read_to_end(&mut Vec::new()).map(drop)?)
+    }
+}
+
+/// Two processes, which have two communicators each. Rank 0 receives on the first what is never sent,
+/// and passes that on by the second. Just before, rank 1 calls `arrange`. Rank 0 then gives `abort`
+/// rank 1's process id, and a function that aborts the first and sees the work end. Rank 1 gives
+/// `read` what it got.
+fn relay(
+    timeouts: [Duration; 2],
+    arrange: fn(),
+    abort: fn(i32, &dyn Fn()),
+    read: fn(&DeviceBuffer<u32>, &Communicator),
+) -> Outcome {
     prepare()?;
-    let run = |rank: usize, mut socket: UnixStream| -> Outcome {
-        if on_simulator() {
-            stand_in::connect(second_socket(rank, &mut socket)?);
-        }
-        let rig = Rig::new()?;
-        let mut join = || -> Outcome<Communicator> {
-            let mut id = UniqueId::new()?.to_bytes();
-            if rank == 0 { socket.write_all(&id) } else { socket.read_exact(&mut id) }?;
-            let id = UniqueId::from_bytes(id);
-            Ok(unsafe { Communicator::join(&rig.ctx.device(), &id, rank, 2, PATIENT) }?)
-        };
-        let (first, second, mut x) = (join()?, join()?, rig.filled(7 * rank as u32, LEN)?);
-        if rank == 1 {
-            first.send(&rig.a, &x, 0)?;
-            second.receive(&rig.a, &mut x, 0)?;
-            assert_eq!(x.to_vec()?, [7; LEN]);
-            second.receive(&rig.a, &mut x, 0)?;
-            meet(&mut socket)?;
-            socket.write_all(&process::id().to_ne_bytes())?;
-            pause(&|| {
-                _ = fails(x.to_vec(), IllegalState, &["a rank in another process has failed"])
-            });
-            assert!(matches!(second.close(), Err(NcclError::PeerFailed)));
-            return Ok(());
-        }
+    let sender = |socket| {
+        let mut side = Side::new(0, socket)?;
+        let (first, second) = (side.join(timeouts[0])?, side.join(timeouts[0])?);
+        let (mut x, stream) = (side.rig.filled(0, LEN)?, side.rig.a.clone());
         let pass_on = |x: &mut DeviceBuffer<u32>| {
-            first.receive(&rig.a, x, 1).and_then(|()| second.send(&rig.a, x, 1))
+            first.receive(&stream, x, 1).and_then(|()| second.send(&stream, x, 1))
         };
         pass_on(&mut x)?;
         x.synchronize()?;
-        meet(&mut socket)?;
-        let mut peer = [0; 4];
-        socket.read_exact(&mut peer)?;
-        pass_on(&mut x)?;
-        abort(i32::from_ne_bytes(peer), &|| {
+        let peer = side.swap_pids()?;
+        abort(peer, &|| {
+            let mut x = side.rig.filled(0, LEN).unwrap();
+            pass_on(&mut x).unwrap();
             first.abort();
-            fails(rig.a.synchronize(), IllegalState, &["aborted"]);
+            fails(stream.synchronize(), IllegalState, &["aborted"]);
         });
         assert!(matches!(second.check(), Err(NcclError::Aborted)));
-        // While this process lives, nothing but the warning tells the other of the failure.
-        Ok(socket.read_to_end(&mut Vec::new()).map(drop)?)
+        side.outlive_the_other()
     };
-    with_partner_that(|status| status.success(), |socket| run(0, socket), |socket| run(1, socket))
+    let receiver = |socket| {
+        let mut side = Side::new(1, socket)?;
+        let (first, second) = (side.join(timeouts[1])?, side.join(timeouts[1])?);
+        let (mut x, stream) = (side.rig.filled(7, LEN)?, side.rig.a.clone());
+        first.send(&stream, &x, 0)?;
+        second.receive(&stream, &mut x, 0)?;
+        assert_eq!(x.to_vec()?, [7; LEN]);
+        second.receive(&stream, &mut x, 0)?;
+        arrange();
+        side.swap_pids()?;
+        read(&x, &second);
+        assert!(second.close().is_err());
+        Ok(())
+    };
+    with_partner(sender, receiver)
 }
 
-fn second_socket(rank: usize, first: &mut UnixStream) -> Outcome<UnixStream> {
-    if rank == 0 {
-        let (ours, theirs) = UnixStream::pair()?;
-        crate::sharing::send(first, theirs.into())?;
-        return Ok(ours);
-    }
-    Ok(crate::sharing::receive(first)?.into())
+fn read_after_a_warning(x: &DeviceBuffer<u32>, communicator: &Communicator) {
+    fails(x.to_vec(), IllegalState, &[PEER_FAILED]);
+    assert!(matches!(communicator.check(), Err(NcclError::PeerFailed)));
 }
 
 fn a_peer_is_poisoned_before_an_abort_sends_it_wrong_data() -> Outcome {
@@ -89,29 +123,174 @@ fn a_peer_is_poisoned_before_an_abort_sends_it_wrong_data() -> Outcome {
         abort();
         println!("the work had ended after {:?}", start.elapsed());
     };
-    relay(abort, |read| read())
+    relay([PATIENT; 2], || (), abort, read_after_a_warning)
+}
+
+/// Holds up the stand-in's watchdogs, so that nothing listens, while its work goes on as a GPU's does.
+fn without_watchdogs(meanwhile: impl FnOnce()) {
+    let _held = stand_in::ANSWERS.lock();
+    let are_held = || stand_in::ASKING.load(SeqCst) == stand_in::LIVE.load(SeqCst);
+    assert!(comes_about(are_held));
+    meanwhile();
+}
+
+fn stop() {
+    assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
+}
+
+fn wait_until_stopped(pid: i32) {
+    let state = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    assert!(comes_about(|| state().contains("(stopped)")), "{}", state());
+}
+
+fn resume(pid: i32) {
+    assert_eq!(unsafe { libc::kill(pid, libc::SIGCONT) }, 0);
+}
+
+/// Aborts beside a peer that doesn't answer, which must be waited out.
+fn abort_unanswered(abort: &dyn Fn()) {
+    let start = Instant::now();
+    abort();
+    println!("the work had ended after {:?}", start.elapsed());
+    assert!(start.elapsed() > SHORT, "the peer had only {:?} to notice", start.elapsed());
+    assert!(has_logged("didn't answer a warning"));
+    take_warnings();
 }
 
 fn a_peer_that_was_stopped_meanwhile_shows_no_result() -> Outcome {
     let abort = |peer: i32, abort: &dyn Fn()| {
-        let state = || fs::read_to_string(format!("/proc/{peer}/status")).unwrap();
-        assert!(comes_about(|| state().contains("(stopped)")), "{}", state());
-        let start = Instant::now();
-        abort();
-        let took = start.elapsed();
+        wait_until_stopped(peer);
+        abort_unanswered(abort);
         thread::sleep(Duration::from_millis(100));
-        assert_eq!(unsafe { libc::kill(peer, libc::SIGCONT) }, 0);
-        assert!(took >= Duration::from_secs(2), "the peer had only {took:?} to answer");
-        assert!(has_logged("warning the rank at"));
-        take_warnings();
+        resume(peer);
     };
-    relay(abort, |read| {
-        // The stand-in holds both watchdogs up, so that only the reader can hear the warning.
-        let _held = stand_in::ANSWERS.lock();
-        assert!(!on_simulator() || comes_about(|| stand_in::ASKING.load(SeqCst) == 2));
-        assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
-        read();
-    })
+    relay(
+        [SHORT, PATIENT],
+        || (),
+        abort,
+        |x, communicator| {
+            without_watchdogs(|| {
+                stop();
+                read_after_a_warning(x, communicator);
+            });
+        },
+    )
+}
+
+/// The descriptors of this process's sockets that have this option on.
+fn sockets_with(option: i32) -> Vec<i32> {
+    let has_it = |&fd: &i32| {
+        let (mut is_on, mut len) = (0_i32, 4);
+        unsafe {
+            libc::getsockopt(fd, libc::SOL_SOCKET, option, (&raw mut is_on).cast(), &mut len)
+        };
+        is_on != 0
+    };
+    (0..1024).filter(has_it).collect()
+}
+
+fn a_peer_that_no_warning_reaches_shows_no_result() -> Outcome {
+    // Only the subscriptions have keepalive probes. NCCL's data goes on coming.
+    let lose_their_packets = || {
+        let mut none = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 0 };
+        let filter = libc::sock_fprog { len: 1, filter: &raw mut none };
+        let subscriptions = sockets_with(libc::SO_KEEPALIVE);
+        assert_eq!(subscriptions.len(), 4);
+        for fd in subscriptions {
+            let (name, len) = (libc::SO_ATTACH_FILTER, size_of_val(&filter) as u32);
+            let filter = (&raw const filter).cast();
+            assert_eq!(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, name, filter, len) }, 0);
+        }
+    };
+    relay(
+        [SHORT, 4 * SHORT],
+        lose_their_packets,
+        |_, abort| abort(),
+        |x, communicator| {
+            fails(x.to_vec(), IllegalState, &["can't be reached any more"]);
+            assert!(matches!(communicator.check(), Err(NcclError::Unreachable(_))));
+            // Its own abort must wait the other process out in turn.
+            assert!((0..3).any(|_| comes_about(|| has_logged("didn't answer a warning"))));
+            take_warnings();
+        },
+    )
+}
+
+/// The middle one of three processes has joined each of the others, and passes the first's data on to
+/// the last. It is stopped when the first aborts.
+fn a_process_behind_a_stopped_one_shows_no_result() -> Outcome {
+    prepare()?;
+    let middle = |mut to_first: UnixStream, mut to_last: UnixStream| {
+        let ends: [_; 2] = UnixStream::pair()?.into();
+        for ((socket, role), end) in
+            [(&mut to_first, b"f"), (&mut to_last, b"l")].into_iter().zip(ends)
+        {
+            socket.write_all(role)?;
+            sharing::send(socket, end.into())?;
+        }
+        let (mut first, mut last) = (Side::new(0, to_first)?, Side::new(0, to_last)?);
+        let (before, after) = (first.join(PATIENT)?, last.join(PATIENT)?);
+        let (mut x, stream) = (first.rig.filled(7, LEN)?, first.rig.a.clone());
+        before.send(&stream, &x, 1)?;
+        for round in 0..2 {
+            before.receive(&stream, &mut x, 1)?;
+            after.send(&stream, &x, 1)?;
+            if round == 0 {
+                x.synchronize()?;
+            }
+        }
+        without_watchdogs(|| {
+            first.swap_pids().and(last.swap_pids()).unwrap();
+            if !on_simulator() {
+                stop();
+            }
+            meet(&mut last.socket).unwrap();
+        });
+        read_after_a_warning(&x, &before);
+        last.outlive_the_other()
+    };
+    let first = |mut side: Side, mut to_last: UnixStream| -> Outcome {
+        let (communicator, mut x) = (side.join(SHORT)?, side.rig.filled(0, LEN)?);
+        let stream = side.rig.a.clone();
+        let mut send_back = || {
+            communicator.receive(&stream, &mut x, 0)?;
+            communicator.send(&stream, &x, 0)
+        };
+        send_back()?;
+        let middle = side.swap_pids()?;
+        if !on_simulator() {
+            wait_until_stopped(middle);
+        }
+        send_back()?;
+        abort_unanswered(&|| {
+            communicator.abort();
+            fails(stream.synchronize(), IllegalState, &["aborted"]);
+        });
+        meet(&mut to_last)?;
+        side.outlive_the_other()
+    };
+    let last = |mut side: Side, mut to_first: UnixStream| -> Outcome {
+        let (communicator, mut x) = (side.join(PATIENT)?, side.rig.filled(0, LEN)?);
+        communicator.receive(&side.rig.a, &mut x, 0)?;
+        assert_eq!(x.to_vec()?, [7; LEN]);
+        communicator.receive(&side.rig.a, &mut x, 0)?;
+        let middle = side.swap_pids()?;
+        meet(&mut to_first)?;
+        // NCCL's sockets need the middle process to run, so only the stand-in has brought wrong data.
+        let (failure, early) = (communicator.check(), on_simulator().then(|| x.to_vec()));
+        resume(middle);
+        meet(&mut side.socket)?;
+        fails(early.unwrap_or_else(|| x.to_vec()), IllegalState, &[PEER_FAILED]);
+        assert!(matches!(failure, Err(NcclError::PeerFailed)), "{failure:?}");
+        Ok(())
+    };
+    let end = |mut socket: UnixStream| {
+        let mut role = [0];
+        socket.read_exact(&mut role)?;
+        let (other, side) = (sharing::receive(&mut socket)?.into(), Side::new(1, socket)?);
+        if role == *b"f" { first(side, other) } else { last(side, other) }
+    };
+    with_partner(|to_first| with_partner(|to_last| middle(to_first, to_last), end), end)
 }
 
 fn an_id_with_no_address_is_refused() -> Outcome {
@@ -122,33 +301,31 @@ fn an_id_with_no_address_is_refused() -> Outcome {
     Ok(())
 }
 
-/// The descriptors of this process's sockets that listen.
-fn listeners() -> Vec<i32> {
-    let listens = |&fd: &i32| {
-        let (mut is_on, mut len) = (0_i32, 4);
-        let (level, name) = (libc::SOL_SOCKET, libc::SO_ACCEPTCONN);
-        unsafe { libc::getsockopt(fd, level, name, (&raw mut is_on).cast(), &mut len) };
-        is_on != 0
-    };
-    (0..1024).filter(listens).collect()
-}
-
 fn a_port_that_rejects_callers_fails_each_join() -> Outcome {
     prepare()?;
-    let (id, devices) = (UniqueId::new()?, [Device::get(0)?, Device::get(1)?]);
-    let join = |rank: usize| unsafe { Communicator::join(&devices[rank], &id, rank, 2, PATIENT) };
-    let before = listeners();
-    thread::scope(|scope| {
-        let walled = scope.spawn(|| join(1));
-        assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 1));
-        // The port now answers as a firewall that rejects would.
-        let port = listeners().into_iter().find(|fd| !before.contains(fd)).unwrap();
-        assert_eq!(unsafe { libc::shutdown(port, libc::SHUT_RD) }, 0);
-        let error = fails(join(0), OperatingSystem, &["the ports"]);
-        assert!(format!("{error:?}").contains("can't reach rank 1 at 127.0.0.1:"), "{error:?}");
-        fails(walled.join().unwrap(), OperatingSystem, &["rank 0 can't reach"]);
-    });
-    assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 0));
-    assert_eq!(Rig::new()?.filled(7, 2)?.to_vec()?, [7; 2]);
-    Ok(())
+    let run = |rank: usize, socket| {
+        let mut side = Side::new(rank, socket)?;
+        let (id, device) = (share_id(rank, &mut side.socket)?, Device::get(0)?);
+        let before = sockets_with(libc::SO_ACCEPTCONN);
+        let join = || unsafe { Communicator::join(&device, &id, rank, 2, 2 * SHORT) };
+        let new = || sockets_with(libc::SO_ACCEPTCONN).into_iter().find(|fd| !before.contains(fd));
+        let joined = thread::scope(|scope| {
+            let early = (rank == 1).then(|| scope.spawn(join));
+            if early.is_some() {
+                // It opens before NCCL's do. From now on it answers as a firewall that rejects would.
+                assert!(comes_about(|| new().is_some()));
+                assert_eq!(unsafe { libc::shutdown(new().unwrap(), libc::SHUT_RD) }, 0);
+            }
+            meet(&mut side.socket).unwrap();
+            early.map_or_else(join, |early| early.join().unwrap())
+        });
+        let error = format!("{:?}", fails(joined, OperatingSystem, &["the ports"]));
+        assert!(error.contains("can't reach rank 1 at 127.0.0.1:"), "{error}");
+        assert!(error.contains("Connection refused"), "{error}");
+        assert!(comes_about(|| stand_in::LIVE.load(SeqCst) == 0));
+        assert_eq!(side.rig.filled(7, 2)?.to_vec()?, [7; 2]);
+        // Nothing is left of it that would stand in the way of the next.
+        Ok(side.join(PATIENT)?.close()?)
+    };
+    with_partner(|socket| run(0, socket), |socket| run(1, socket))
 }
