@@ -172,13 +172,13 @@ impl Communicator {
     fn swap_cards(&self, port: Card) -> NcclResult<()> {
         let stream = Stream::new(self.context())?;
         let met = self.link.meet(port, &self.gather_values(&stream, port.0)?);
-        // This also keeps every port open until all the ranks have subscribed to it.
+        // This also keeps the port open until all the ranks have subscribed to it.
         let all_met = self.gather_values(&stream, u64::from(met.is_ok()));
         met?;
         if let Some(rank) = all_met?.iter().position(|&met| met != 1) {
             refuse!(
                 OperatingSystem,
-                "rank {rank} can't reach a peer's port: its own error says which"
+                "rank {rank} gave up on a peer's port: its own error says why"
             );
         }
         Ok(())

@@ -11,6 +11,7 @@
 //!
 //! A process shows no result unless it has listened lately.
 
+use std::io::ErrorKind::WouldBlock;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,7 +19,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
-use super::alarm::{Alarm, Card, PAUSE, STALE};
+use super::alarm::{Alarm, Card, STALE};
 use super::link::Link;
 use super::{NcclError, NcclResult};
 use crate::error::{CudaError, ErrorCode, ErrorKind};
@@ -43,13 +44,17 @@ struct Live {
 pub(super) type Warning = Mutex<Alarm>;
 
 impl Live {
-    fn port_of(&mut self, link: &Link) -> Option<&mut Option<Card>> {
-        self.links.iter_mut().find(|(other, _)| ptr::eq(&**other, link)).map(|(_, port)| port)
+    /// It closes the port that the link had, unless another shares that.
+    fn set_port(&mut self, link: &Link, port: Option<Card>) {
+        if let Some(entry) = self.links.iter_mut().find(|(other, _)| ptr::eq(&**other, link)) {
+            entry.1 = port;
+        }
+        self.alarm.close_unused(|card| self.links.iter().any(|(_, port)| *port == Some(card)));
     }
 
     fn remove(&mut self, link: &Link) {
+        self.set_port(link, None);
         self.links.retain(|(other, _)| !ptr::eq(&**other, link));
-        self.alarm.close_unused(|card| self.links.iter().any(|(_, port)| *port == Some(card)));
     }
 
     fn fail(&mut self, link: &Link, error: NcclError) -> NcclError {
@@ -83,7 +88,8 @@ impl Link {
     /// the port of the `parent` that it is split from.
     pub(super) fn enter(self: &Arc<Self>, parent: Option<&Self>) {
         let mut live = lock(&LIVE);
-        let port = parent.and_then(|parent| *live.port_of(parent)?);
+        let is_parent = |link: &Link| parent.is_some_and(|parent| ptr::eq(parent, link));
+        let port = live.links.iter().find(|(link, _)| is_parent(link)).and_then(|(_, port)| *port);
         live.links.push((Arc::clone(self), port));
     }
 
@@ -98,25 +104,31 @@ impl Link {
         let mut live = lock(&LIVE);
         self.ensure_healthy()?;
         let card = live.alarm.open(root, self.timeout).map_err(unreachable_peers)?;
-        if let Some(port) = live.port_of(self) {
-            *port = Some(card);
-        }
+        live.set_port(self, Some(card));
         Ok(card)
     }
 
-    /// Returns when a failure would be heard across the join of these `ranks`, by every process.
+    /// Returns when a failure would be heard across the join of these `ranks`, by every process. It
+    /// waits its timeout for a process, but only the port's tolerance for the network.
     pub(super) fn meet(&self, port: Card, ranks: &[[u64; 5]]) -> NcclResult<()> {
         lock(&LIVE).alarm.set_ranks(port, ranks).map_err(unreachable_peers)?;
-        let start = Instant::now();
+        // Only the pauses count, so the time for which this process is stopped does not.
+        let (mut waited, mut blocked) = (Duration::ZERO, Duration::ZERO);
         loop {
-            thread::sleep(PAUSE);
             let mut live = lock(&LIVE);
             live.listen();
             self.ensure_healthy()?;
-            let settled = live.alarm.ensure_settled(port);
-            if settled.is_ok() || start.elapsed() > port.tolerance() {
-                return settled.map_err(unreachable_peers);
+            let Err(error) = live.alarm.ensure_settled(port) else { return Ok(()) };
+            if waited > self.timeout || blocked > port.tolerance() {
+                // The other ranks then stop waiting for this one.
+                live.set_port(self, None);
+                return Err(unreachable_peers(error));
             }
+            let pause = live.alarm.period();
+            drop(live);
+            thread::sleep(pause);
+            waited += pause;
+            blocked = if error.kind() == WouldBlock { Duration::ZERO } else { blocked + pause };
         }
     }
 

@@ -29,7 +29,8 @@
 //! # Failures
 //!
 //! A communicator fails when NCCL reports an error, when its work doesn't end within its timeout,
-//! or when it is [aborted](Communicator::abort). Its work is then made to end, so nothing hangs.
+//! when a peer's machine can't be reached any more, or when it is [aborted](Communicator::abort).
+//! Its work is then made to end, so nothing hangs.
 //!
 //! That work leaves wrong data, which later work may carry anywhere. So the failure *poisons* the
 //! process, as a fault of the GPU would: every call that waits for the GPU or asks whether work has

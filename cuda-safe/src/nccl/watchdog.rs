@@ -27,15 +27,14 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub(super) fn start(link: Arc<Link>) -> CudaResult<()> {
     let (hold, (sender, progress), followed) = (Hold::new(), channel(), Arc::clone(&link));
     let serve = move || {
-        let is_healthy = watch(&link, &progress).map_err(|error| link.fail(error)).is_ok();
+        let end = watch(&link, &progress).map_err(|error| link.fail(error));
         drop(progress);
-        if is_healthy && !link.is_released.load(Acquire) {
-            // The process is exiting, and another thread may still be using the communicator.
+        if matches!(end, Ok(End::HeldAtExit)) {
             return;
         }
         link.leave();
         link.warn_peers();
-        let closed = link.close(is_healthy);
+        let closed = link.close(end.is_ok());
         quietly("closing a communicator", || Ok(closed.clone()?));
         _ = link.closed.set(closed);
         drop((link, hold));
@@ -65,9 +64,15 @@ fn follow(link: &Link, progress: &Sender<bool>) {
     }
 }
 
-/// Returns when it has failed, or has been released and its work has ended, or is still held at
-/// the process's exit.
-fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
+/// How the watch of a healthy communicator ends.
+enum End {
+    /// It has been released, and its work has ended.
+    Finished,
+    /// The process is exiting, and another thread may still be using it.
+    HeldAtExit,
+}
+
+fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<End> {
     let (mut waited, mut last) = (Duration::ZERO, Instant::now());
     loop {
         let report = progress.recv_timeout(2 * PAUSE);
@@ -79,7 +84,7 @@ fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
         }
         link.ensure_healthy()?;
         if is_exiting() && !link.is_released.load(Acquire) {
-            return Ok(());
+            return Ok(End::HeldAtExit);
         }
         // A thread that has the lock is asking NCCL itself.
         if let Ok(_in_use) = link.in_use.try_lock() {
@@ -89,7 +94,7 @@ fn watch(link: &Link, progress: &Receiver<bool>) -> NcclResult<()> {
         // The time for which the whole process is stopped, as by a debugger, hardly counts.
         waited += mem::replace(&mut last, Instant::now()).elapsed().min(20 * PAUSE);
         match report {
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Err(RecvTimeoutError::Disconnected) => return Ok(End::Finished),
             Ok(true) => waited = Duration::ZERO,
             _ if waited > link.timeout => return Err(NcclError::TimedOut(link.timeout)),
             _ => {}

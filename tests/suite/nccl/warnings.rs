@@ -36,13 +36,13 @@ struct Side {
 }
 
 impl Side {
-    fn new(rank: usize, mut socket: UnixStream) -> Outcome<Self> {
+    fn new(rank: usize, socket: UnixStream) -> Outcome<Self> {
         if on_simulator() && rank == 0 {
             let (ours, theirs) = UnixStream::pair()?;
-            sharing::send(&mut socket, theirs.into())?;
+            sharing::send(&socket, theirs.into())?;
             stand_in::connect(ours);
         } else if on_simulator() {
-            stand_in::connect(sharing::receive(&mut socket)?.into());
+            stand_in::connect(sharing::receive(&socket)?.into());
         }
         Ok(Self { rank, socket, rig: Rig::new()? })
     }
@@ -287,7 +287,7 @@ fn a_process_behind_a_stopped_one_shows_no_result() -> Outcome {
     let end = |mut socket: UnixStream| {
         let mut role = [0];
         socket.read_exact(&mut role)?;
-        let (other, side) = (sharing::receive(&mut socket)?.into(), Side::new(1, socket)?);
+        let (other, side) = (sharing::receive(&socket)?.into(), Side::new(1, socket)?);
         if role == *b"f" { first(side, other) } else { last(side, other) }
     };
     with_partner(|to_first| with_partner(|to_last| middle(to_first, to_last), end), end)

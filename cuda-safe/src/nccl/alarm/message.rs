@@ -47,6 +47,10 @@ impl Card {
         Duration::from_secs(self.0[2] >> 16)
     }
 
+    pub(super) fn checksum(self) -> u64 {
+        self.0[4]
+    }
+
     /// All that a subscriber ever sends.
     pub(super) fn secret(self) -> [u8; 8] {
         self.0[3].to_ne_bytes()
@@ -58,8 +62,8 @@ pub(super) enum News {
     Healthy {
         /// A checksum of all that its process is subscribed to, or 0 while that is incomplete.
         digest: u64,
-        /// The ranks of its process's other joins.
-        others: Vec<Card>,
+        /// Those that have come to be, or ceased to be, ranks of its process's other joins.
+        changes: Vec<Card>,
     },
     Failed,
 }
@@ -68,10 +72,11 @@ impl News {
     /// The checksum of the port's card, the digest, the number of cards, and the cards.
     pub(super) fn encode(&self, port: Card) -> Vec<u8> {
         let (digest, count, cards) = match self {
-            Self::Healthy { digest, others } => (*digest, others.len() as u64, &others[..]),
+            Self::Healthy { digest, changes } => (*digest, changes.len() as u64, &changes[..]),
             Self::Failed => (0, FAILED, &[][..]),
         };
-        let words = [port.0[4], digest, count].into_iter().chain(cards.iter().flat_map(|c| c.0));
+        let words =
+            [port.checksum(), digest, count].into_iter().chain(cards.iter().flat_map(|c| c.0));
         words.flat_map(u64::to_ne_bytes).collect()
     }
 
@@ -80,7 +85,7 @@ impl News {
         const HEADER: usize = size_of::<[u64; 3]>();
         let Some((header, rest)) = bytes.split_at_checked(HEADER) else { return Ok(None) };
         let [from, digest, count]: [u64; 3] = bytemuck::pod_read_unaligned(header);
-        if from != port.0[4] {
+        if from != port.checksum() {
             return Err(garbled());
         } else if count == FAILED {
             return Ok(Some(Self::Failed));
@@ -88,16 +93,16 @@ impl News {
         let len = (count as usize).saturating_mul(size_of::<Card>());
         let Some(cards) = rest.get(..len) else { return Ok(None) };
         let cards = cards.chunks_exact(size_of::<Card>()).map(bytemuck::pod_read_unaligned);
-        let others = cards.map(Card::checked).collect::<io::Result<_>>()?;
-        bytes.drain(..HEADER + len);
-        Ok(Some(Self::Healthy { digest, others }))
+        let changes = cards.map(Card::checked).collect::<io::Result<_>>()?;
+        *bytes = bytes.split_off(HEADER + len);
+        Ok(Some(Self::Healthy { digest, changes }))
     }
 }
 
 /// It is the same whatever compiler built a rank, which std's hashes are not.
-pub(super) fn checksum<'a>(words: impl IntoIterator<Item = &'a u64>) -> u64 {
+pub(super) fn checksum(words: &[u64]) -> u64 {
     let mix = |sum: u64, word: u64| (sum ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes();
-    words.into_iter().copied().fold(1, mix)
+    words.iter().copied().fold(1, mix)
 }
 
 fn garbled() -> io::Error {

@@ -3,17 +3,17 @@
 //! It sends nothing after the secret, so TCP's keepalive probes never pause. The kernel of a stopped
 //! process answers them, so only a broken network or a dead machine breaks the connection.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
-use std::mem;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::message::{Card, News};
 
-/// The probes start after this much silence, and then come once a second.
-pub(super) const IDLE: Duration = Duration::from_secs(2);
+/// The probes start after this much silence, and then come at the second interval.
+const PROBES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
 const REDIAL: Duration = Duration::from_secs(1);
 /// The sockets of a killed process may close before its GPU work has stopped. For this long it still
 /// counts as a route between its peers.
@@ -39,9 +39,11 @@ pub(super) struct Subscription {
     since: Instant,
     /// Why dialing last failed.
     pub(super) error: Option<io::Error>,
-    /// These two are from the last [`News::Healthy`].
+    /// These two are what the port has published.
     pub(super) digest: u64,
-    pub(super) others: Vec<Card>,
+    pub(super) others: BTreeSet<Card>,
+    /// Stands for `others`, which many ports have in common.
+    pub(super) others_sum: u64,
     socket: Option<TcpStream>,
     has_sent_secret: bool,
     unread: Vec<u8>,
@@ -54,8 +56,25 @@ impl Subscription {
             Err(error) => (None, Some(error)),
         };
         let (state, since) = (State::Dialing, Instant::now());
-        let (digest, others, has_sent_secret, unread) = Default::default();
-        Self { card, address, state, since, error, digest, others, socket, has_sent_secret, unread }
+        let (digest, others, others_sum, has_sent_secret, unread) = Default::default();
+        Self {
+            card,
+            address,
+            state,
+            since,
+            error,
+            digest,
+            others,
+            others_sum,
+            socket,
+            has_sent_secret,
+            unread,
+        }
+    }
+
+    /// Whether not even the port's kernel has answered, which it does for a stopped process.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.state == State::Dialing && !(self.has_sent_secret && self.socket.is_some())
     }
 
     /// Whether it is over, and leads to nobody.
@@ -65,8 +84,11 @@ impl Subscription {
 
     /// Forgets where it led, if it had been gone for long enough by `now`. It says whether it did.
     pub(super) fn expire(&mut self, now: Instant) -> bool {
-        let is_over = self.state == State::Gone && now > self.since + DYING;
-        is_over && !mem::take(&mut self.others).is_empty()
+        let is_over = self.state == State::Gone && !self.is_spent() && now > self.since + DYING;
+        if is_over {
+            (self.others, self.others_sum) = Default::default();
+        }
+        is_over
     }
 
     /// Takes in what has happened, and says whether anything has.
@@ -104,12 +126,17 @@ impl Subscription {
                 len => self.unread.extend(&bytes[..len]),
             }
             while let Some(news) = News::decode(&mut self.unread, self.card)? {
-                let News::Healthy { digest, others } = news else {
+                let News::Healthy { digest, changes } = news else {
                     self.end(State::Failed);
                     return Ok(());
                 };
-                (self.state, self.digest, self.others) = (State::Healthy, digest, others);
-                *has_news = true;
+                for card in changes {
+                    self.others_sum ^= card.checksum();
+                    if !self.others.insert(card) {
+                        self.others.remove(&card);
+                    }
+                }
+                (self.state, self.digest, *has_news) = (State::Healthy, digest, true);
             }
         }
         Ok(())
@@ -119,16 +146,32 @@ impl Subscription {
         (self.state, self.since, self.socket) = (state, Instant::now(), None);
     }
 
-    #[cfg(test)]
+    /// A forked process may have the socket too, so dropping it is not enough.
+    pub(super) fn hang_up(self) {
+        _ = self.socket.map(|socket| socket.shutdown(Shutdown::Write));
+    }
+
+    #[cfg(all(test, target_os = "linux"))]
     pub(super) fn socket(&self) -> &TcpStream {
         self.socket.as_ref().unwrap()
     }
 }
 
+/// A subscription is broken by this long after the last packet that it got.
+pub(super) fn longest_silence(tolerance: Duration) -> Duration {
+    // The kernel's timers may be an eighth late.
+    (PROBES[0] + PROBES[1] * probes(tolerance)) * 9 / 8
+}
+
+/// The first and the last are the tolerance apart.
+fn probes(tolerance: Duration) -> u32 {
+    tolerance.div_duration_f32(PROBES[1]) as u32 + 1
+}
+
 fn connect(address: SocketAddr, tolerance: Duration) -> io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    let probes = TcpKeepalive::new().with_time(IDLE).with_interval(Duration::from_secs(1));
-    socket.set_tcp_keepalive(&probes.with_retries(tolerance.as_secs() as u32))?;
+    let keepalive = TcpKeepalive::new().with_time(PROBES[0]).with_interval(PROBES[1]);
+    socket.set_tcp_keepalive(&keepalive.with_retries(probes(tolerance)))?;
     socket.set_nonblocking(true)?;
     match socket.connect(&address.into()) {
         Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {}

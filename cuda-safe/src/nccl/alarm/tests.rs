@@ -104,18 +104,21 @@ fn a_process_that_is_cut_off_knows_it_before_the_warning_ends() {
 #[test]
 fn a_network_that_comes_back_too_late_for_the_news_breaks_the_subscription() {
     let ([first, mut second], cards) = chain();
+    let _forked = first.ports[0].clone_sockets();
     cut(&second, cards[0]);
     thread::scope(|scope| {
         scope.spawn(|| first.warn());
-        thread::sleep(LAST_CALL + Duration::from_millis(500));
+        thread::sleep(2 * LAST_CALL);
         mend(&second, cards[0]);
     });
-    assert!(second.listen().is_err());
+    assert!(matches!(second.listen(), Err(NcclError::Unreachable(_))));
 }
 
 #[test]
 fn a_stopped_peer_and_a_short_outage_are_no_failure() {
     let ([_stopped, mut second], cards) = chain();
+    // The outage starts just before a probe, which is the worst time.
+    thread::sleep(Duration::from_millis(1800));
     cut(&second, cards[0]);
     thread::sleep(TOLERANCE - STALE / 2);
     mend(&second, cards[0]);
@@ -127,6 +130,7 @@ fn a_stopped_peer_and_a_short_outage_are_no_failure() {
 #[test]
 fn a_rank_that_leaves_parts_the_processes_on_its_two_sides() {
     let (mut alarms, cards) = chain::<3>();
+    let _forked = alarms[1].ports[0].clone_sockets();
     alarms[1].close_unused(|card| card != cards[1]);
     let [first, rest @ ..] = &mut alarms;
     // The first has not heard that yet.
@@ -169,15 +173,15 @@ fn a_join_that_can_not_settle_names_the_rank_in_the_way() {
     let says = |alarm: &Alarm, card, words: &str| {
         alarm.ensure_settled(card).is_err_and(|error| error.to_string().contains(words))
     };
-    let refused = format!(
-        "can't reach rank 2 at {gone}, which may be stopped or behind a firewall: Connection refused"
-    );
+    let refused = format!("can't reach rank 2 at {gone}, as behind a firewall: Connection refused");
     assert!(listen_until(&mut alarms[..2], TOLERANCE, |a| says(&a[0], cards[0], &refused)));
+    assert_eq!(alarms[0].ensure_settled(cards[0]).unwrap_err().kind(), io::ErrorKind::Other);
 
     alarms[..2].iter_mut().for_each(|alarm| alarm.close_unused(|card| !cards.contains(&card)));
     let cards = open(&mut alarms, &[0, 1]);
-    let silent = format!("can't reach another communicator's rank at {stopped}");
+    let silent = format!("another communicator's rank at {stopped} is stopped");
     assert!(listen_until(&mut alarms[..2], TOLERANCE, |a| says(&a[1], cards[1], &silent)));
+    assert_eq!(alarms[1].ensure_settled(cards[1]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
 }
 
 #[test]
