@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Test> {
         case!(a_process_behind_a_stopped_one_shows_no_result).alone(),
         case!(an_id_with_no_address_is_refused).alone(),
         case!(a_port_that_rejects_callers_fails_each_join).alone(),
+        case!(a_rank_that_gives_up_on_a_stopped_process_fails_each_join).alone(),
     ]
 }
 
@@ -106,7 +107,8 @@ fn relay(
         arrange();
         side.swap_pids()?;
         read(&x, &second);
-        assert!(second.close().is_err());
+        let failure = second.check().unwrap_err().to_string();
+        assert_eq!(second.close().unwrap_err().to_string(), failure);
         Ok(())
     };
     with_partner(sender, receiver)
@@ -216,29 +218,43 @@ fn a_peer_that_no_warning_reaches_shows_no_result() -> Outcome {
     )
 }
 
+/// Runs three processes. This one is rank 0 to each of the `ends`, which have a socket to each other.
+fn in_a_row(
+    middle: impl FnOnce(Side, Side) -> Outcome,
+    ends: [fn(Side, UnixStream) -> Outcome; 2],
+) -> Outcome {
+    prepare()?;
+    let start_end = |place: u8, mut socket: UnixStream, to_other_end: UnixStream| {
+        socket.write_all(&[place])?;
+        sharing::send(&socket, to_other_end.into())?;
+        Side::new(0, socket)
+    };
+    let start = |to_first, to_last| {
+        let pair = UnixStream::pair()?;
+        middle(start_end(0, to_first, pair.0)?, start_end(1, to_last, pair.1)?)
+    };
+    let end = |mut socket: UnixStream| {
+        let mut place = [0];
+        socket.read_exact(&mut place)?;
+        let to_other_end = sharing::receive(&socket)?.into();
+        ends[usize::from(place[0])](Side::new(1, socket)?, to_other_end)
+    };
+    with_partner(|to_first| with_partner(|to_last| start(to_first, to_last), end), end)
+}
+
 /// The middle one of three processes has joined each of the others, and passes the first's data on to
 /// the last. It is stopped when the first aborts.
 fn a_process_behind_a_stopped_one_shows_no_result() -> Outcome {
-    prepare()?;
-    let middle = |mut to_first: UnixStream, mut to_last: UnixStream| {
-        let ends: [_; 2] = UnixStream::pair()?.into();
-        for ((socket, role), end) in
-            [(&mut to_first, b"f"), (&mut to_last, b"l")].into_iter().zip(ends)
-        {
-            socket.write_all(role)?;
-            sharing::send(socket, end.into())?;
-        }
-        let (mut first, mut last) = (Side::new(0, to_first)?, Side::new(0, to_last)?);
+    let middle = |mut first: Side, mut last: Side| {
         let (before, after) = (first.join(PATIENT)?, last.join(PATIENT)?);
         let (mut x, stream) = (first.rig.filled(7, LEN)?, first.rig.a.clone());
         before.send(&stream, &x, 1)?;
-        for round in 0..2 {
-            before.receive(&stream, &mut x, 1)?;
-            after.send(&stream, &x, 1)?;
-            if round == 0 {
-                x.synchronize()?;
-            }
-        }
+        let pass_on = |x: &mut DeviceBuffer<u32>| {
+            before.receive(&stream, x, 1).and_then(|()| after.send(&stream, x, 1))
+        };
+        pass_on(&mut x)?;
+        x.synchronize()?;
+        pass_on(&mut x)?;
         without_watchdogs(|| {
             first.swap_pids().and(last.swap_pids()).unwrap();
             if !on_simulator() {
@@ -284,13 +300,7 @@ fn a_process_behind_a_stopped_one_shows_no_result() -> Outcome {
         assert!(matches!(failure, Err(NcclError::PeerFailed)), "{failure:?}");
         Ok(())
     };
-    let end = |mut socket: UnixStream| {
-        let mut role = [0];
-        socket.read_exact(&mut role)?;
-        let (other, side) = (sharing::receive(&socket)?.into(), Side::new(1, socket)?);
-        if role == *b"f" { first(side, other) } else { last(side, other) }
-    };
-    with_partner(|to_first| with_partner(|to_last| middle(to_first, to_last), end), end)
+    in_a_row(middle, [first, last])
 }
 
 fn an_id_with_no_address_is_refused() -> Outcome {
@@ -328,4 +338,33 @@ fn a_port_that_rejects_callers_fails_each_join() -> Outcome {
         Ok(side.join(PATIENT)?.close()?)
     };
     with_partner(|socket| run(0, socket), |socket| run(1, socket))
+}
+
+/// The middle one of three processes has joined the first, which is stopped when it joins the last.
+fn a_rank_that_gives_up_on_a_stopped_process_fails_each_join() -> Outcome {
+    let middle = |mut first: Side, mut last: Side| {
+        let (before, stopped) = (first.join(PATIENT)?, first.swap_pids()?);
+        wait_until_stopped(stopped);
+        let id = share_id(0, &mut last.socket)?;
+        let joined = unsafe { Communicator::join(&last.rig.ctx.device(), &id, 0, 2, SHORT) };
+        resume(stopped);
+        let error = format!("{:?}", fails(joined, OperatingSystem, &["the ports"]));
+        assert!(error.contains("is stopped"), "{error}");
+        meet(&mut first.socket).and(meet(&mut last.socket))?;
+        Ok(before.close()?)
+    };
+    let first = |mut side: Side, _| {
+        let communicator = side.join(PATIENT)?;
+        side.swap_pids()?;
+        stop();
+        meet(&mut side.socket)?;
+        Ok(communicator.close()?)
+    };
+    let last = |mut side: Side, _| {
+        let id = share_id(1, &mut side.socket)?;
+        let joined = unsafe { Communicator::join(&side.rig.ctx.device(), &id, 1, 2, PATIENT) };
+        fails(joined, OperatingSystem, &["rank 0 gave up"]);
+        meet(&mut side.socket)
+    };
+    in_a_row(middle, [first, last])
 }
